@@ -1,0 +1,44 @@
+# One library for each folder. A folder links only those above it here.
+function(tetrad_folder name)
+  cmake_parse_arguments(FOLDER "" "" "GLOB;PUBLIC;PRIVATE" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp ${FOLDER_GLOB})
+  add_library(tetrad_${name} STATIC ${sources})
+  target_include_directories(tetrad_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(tetrad_${name} PUBLIC ${FOLDER_PUBLIC} PRIVATE ${FOLDER_PRIVATE})
+endfunction()
+
+tetrad_folder(base PUBLIC fmt::fmt Threads::Threads nlohmann_json::nlohmann_json)
+target_compile_definitions(tetrad_base PUBLIC TETRAD_VERSION="${PROJECT_VERSION}")
+
+tetrad_folder(checkpoint GLOB checkpoint/hub/cache.cpp PUBLIC tetrad_base)
+if(TETRAD_DOWNLOADS)
+  target_sources(tetrad_checkpoint PRIVATE
+    checkpoint/hub/client.cpp checkpoint/hub/download.cpp checkpoint/hub/http.cpp checkpoint/hub/pull.cpp)
+  target_link_libraries(tetrad_checkpoint PRIVATE CURL::libcurl OpenSSL::Crypto)
+else()
+  target_sources(tetrad_checkpoint PRIVATE checkpoint/hub/no_downloads.cpp)
+endif()
+
+tetrad_folder(tokenizer PUBLIC tetrad_checkpoint PRIVATE simdjson::simdjson PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+
+tetrad_folder(backend GLOB backend/host/*.cpp backend/reference/*.cpp backend/cpu/*.cpp backend/cpu/portable/*.cpp
+  PUBLIC tetrad_checkpoint)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(tetrad_backend PRIVATE backend/cpu/avx2/kernels.cpp)
+  set_property(SOURCE backend/cpu/avx2/kernels.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
+endif()
+
+tetrad_folder(model PUBLIC tetrad_backend)
+tetrad_folder(engine PUBLIC tetrad_model)
+tetrad_folder(chat GLOB chat/*/*.cpp PUBLIC tetrad_engine tetrad_tokenizer)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(tetrad ${cli_sources})
+target_link_libraries(tetrad PRIVATE tetrad_chat CLI11::CLI11)
+set_target_properties(tetrad PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+install(TARGETS tetrad)
+
+target_compile_options(tetrad_backend PRIVATE $<$<CONFIG:Release>:-O3>)
+set_property(SOURCE checkpoint/dtype.cpp checkpoint/tensor_table.cpp checkpoint/synthetic.cpp engine/sampler.cpp
+  APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_property(SOURCE cli/main.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)

@@ -1,0 +1,161 @@
+#pragma once
+
+#include <cstddef>
+#include <limits>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/batch.h"
+#include "checkpoint/weight.h"
+
+namespace tetrad {
+
+// Things in a back end's memory, in layouts of its own choosing. The back end that made one owns it.
+struct Resource {
+  virtual ~Resource() = default;
+};
+struct Buffer : Resource {};     // float32 activations
+struct Floats : Resource {};     // a small weight, kept exactly
+struct Embedding : Resource {};  // a table of rows, kept exactly
+struct Linear : Resource {};     // a matrix and its bias
+struct Mlp : Resource {};        // a gated MLP, or a layer's experts, which may have to be fetched
+struct Routes : Resource {};     // each token's experts and their weights
+struct KvLayer : Resource {};    // one layer's pages of keys and values
+struct Batch : Resource {};      // a BatchLayout
+
+// The first rows of a buffer. An op works on as many tokens as its output has rows.
+struct Tensor {
+  Buffer* buffer = nullptr;
+  size_t rows = 0;
+  size_t columns = 0;
+
+  Tensor first(size_t count) const { return {buffer, count, columns}; }
+};
+
+struct RmsNorm {
+  const Floats* weight = nullptr;
+  float epsilon = 0;
+};
+
+// An input that an op normalises as it reads it.
+struct Normed {
+  Tensor x;
+  RmsNorm norm;
+};
+
+// g = min(gate, limit), l = clamp(linear, -limit, limit), and the result is g * sigmoid(alpha * g) * (l + offset).
+struct SwiGlu {
+  float alpha = 1;
+  float limit = std::numeric_limits<float>::infinity();
+  float offset = 0;
+};
+
+struct LinearWeights {
+  WeightPtr weight;
+  WeightPtr bias;  // may be null
+};
+
+struct MlpWeights {
+  LinearWeights gate_up;  // even rows are the gate
+  LinearWeights down;
+  SwiGlu activation;
+  size_t experts = 1;
+  size_t experts_per_token = 1;
+};
+
+struct Router {
+  const Floats* weight = nullptr;
+  const Floats* bias = nullptr;
+};
+
+// A row of `qkv` holds the query heads, then the key heads, then the value heads.
+struct AttentionShape {
+  size_t heads = 0;
+  size_t kv_heads = 0;
+  size_t head_dim = 0;
+  size_t window = 0;  // 0 for full attention
+};
+
+// Turns value i of a head with value i + head_dim / 2, by the angle `position * frequencies[i]`.
+struct Rope {
+  const Floats* frequencies = nullptr;
+  float magnitude = 1;
+};
+
+// Norms over each query and key head, before the rotation. Null weights mean none.
+struct HeadNorms {
+  RmsNorm query;
+  RmsNorm key;
+};
+
+struct BackendOptions {
+  size_t threads = 1;
+  size_t max_tokens = 1;  // in one step
+};
+
+struct MemoryUse {
+  size_t weights_bytes = 0;
+  size_t scratch_bytes = 0;
+  PerPool<size_t> page_bytes;  // of one page in all of a pool's layers
+};
+
+struct OpTime {
+  std::string name;
+  double seconds = 0;
+};
+
+// Where a model's weights live and its ops run. Use one in three stages, from one thread:
+//   1. declare everything, which reads no weight and takes no memory to speak of;
+//   2. ask for `memory_use`, decide on the size of the KV cache, and `load`;
+//   3. run ops. They may only enqueue work, and `read` waits for it.
+// A token's results depend on its own sequence alone, never on the rest of its batch or on the thread count.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // For the log: the device and its kernels.
+  virtual std::string describe() const = 0;
+  virtual size_t max_tokens() const = 0;
+
+  virtual Tensor declare_tensor(size_t rows, size_t columns) = 0;
+  virtual const Floats* declare_floats(WeightPtr weight) = 0;
+  virtual const Embedding* declare_embedding(WeightPtr weight) = 0;
+  virtual const Linear* declare_linear(const LinearWeights& weights) = 0;
+  virtual const Mlp* declare_mlp(const MlpWeights& weights) = 0;
+  virtual Routes* declare_routes(size_t experts_per_token) = 0;
+  virtual KvLayer* declare_kv_layer(const AttentionShape& shape) = 0;
+  virtual Batch* declare_batch() = 0;
+
+  virtual MemoryUse memory_use() const = 0;
+  virtual void load(PerPool<size_t> pages) = 0;
+
+  virtual void write(Batch& batch, const BatchLayout& layout) = 0;
+  virtual void write(Tensor out, std::span<const float> values) = 0;
+  // Valid until the next op.
+  virtual std::span<const float> read(Tensor tensor) = 0;
+
+  virtual void embed(Tensor x, const Embedding& table, const Batch& batch) = 0;
+  // Each row gets its position's cosines and then its sines, for every layer to use.
+  virtual void rotations(Tensor out, const Rope& rope, const Batch& batch) = 0;
+  virtual void linear(Tensor out, const Normed& in, const Linear& linear) = 0;
+  virtual void output_head(Tensor logits, const Normed& in, const Linear& head) = 0;
+  // Rotates the queries and keys in place, and stores the keys and values.
+  virtual void rotate_and_store(Tensor qkv, KvLayer& kv, Tensor rotations, const HeadNorms& norms,
+                                const Batch& batch) = 0;
+  // A sink, one per query head, is one more softmax logit: it takes weight and has no value. `sinks` may be null.
+  virtual void attention(Tensor out, Tensor qkv, const KvLayer& kv, const Floats* sinks, const Batch& batch) = 0;
+  // The highest scores win, the lowest expert among equals, and a softmax over the winners gives the weights.
+  virtual void route(Routes& routes, const Normed& in, const Router& router) = 0;
+
+  // These add to the residual stream. Each ends a product over split columns, so this is where a back end that holds
+  // one share of a model sums across ranks, before the bias.
+  virtual void linear_add(Tensor x, Tensor in, const Linear& linear) = 0;
+  virtual void mlp_add(Tensor x, const RmsNorm& norm, const Mlp& mlp) = 0;
+  virtual void experts_add(Tensor x, const RmsNorm& norm, const Routes& routes, const Mlp& experts) = 0;
+
+  // The time in each kind of op since the last call.
+  virtual std::vector<OpTime> take_profile() = 0;
+};
+
+}  // namespace tetrad

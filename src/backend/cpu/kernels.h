@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cpu/formats.h"
+
+namespace tetrad::cpu {
+
+// The most tokens in one StripProduct. Their sums, and their activations for a run of blocks, then stay in cache.
+constexpr size_t kProductTokens = 128;
+
+// sums[token][row] += the product of a strip with each token's row of blocks.
+struct StripProduct {
+  const std::byte* strip;
+  size_t blocks;  // in a row
+  const std::byte* const* inputs;
+  size_t tokens;
+  float (*sums)[kStripRows];
+};
+
+// The kernels of one weight format. However many tokens there are, each sum takes one exact integer product a block,
+// from left to right, scaled in the same way: that is what keeps results the same in every batch.
+struct MatrixKernels {
+  size_t block_bytes;
+  // Pads the last block with zeros. A value that is not finite makes its block's scale so.
+  void (*quantize)(const float* values, size_t count, std::byte* blocks);
+  void (*multiply)(const StripProduct& product);
+};
+
+// Consecutive tokens of one sequence against one KV head, for all the query heads that share it.
+struct AttentionTile {
+  size_t tokens;
+  size_t first_position;
+  size_t group;  // query heads
+  size_t head_dim;
+  size_t window;
+  const float* queries;  // [tokens][group * head_dim], with rows `query_stride` apart
+  size_t query_stride;
+  float* out;  // likewise
+  size_t out_stride;
+  const float* sinks;  // [group], or null
+  const PageId* pages;
+  const std::byte* kv;  // this head's part of page 0
+  size_t page_bytes;
+  float* scratch;  // `attention_scratch_floats`, on a cache line
+};
+
+size_t attention_scratch_floats(size_t rows, size_t head_dim);
+
+// Everything that depends on the instruction set. A set is compiled with flags of its own, so its file must not call
+// an inline function that other files use too: the linker might keep that copy for all of them.
+struct Kernels {
+  const char* name;
+  MatrixKernels mxfp4;
+  MatrixKernels int8;
+  float (*dot)(const float* a, const float* b, size_t size);
+  void (*rms_norm)(const float* in, const float* weight, float epsilon, size_t size, float* out);
+  // From a strip's interleaved sums to one block of values.
+  void (*swiglu)(const float* gate_and_linear, const SwiGlu& form, float* out);
+  // Saturates. `count` is a multiple of kHeadPadding.
+  void (*to_halves)(const float* values, size_t count, uint16_t* out);
+  void (*attend)(const AttentionTile& tile);
+};
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;
+
+// The sets that this processor can run, the fastest first.
+std::vector<const Kernels*> supported_kernels();
+
+// The fastest, unless TETRAD_ISA names another.
+const Kernels& chosen_kernels();
+
+}  // namespace tetrad::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "backend/host/resources.h"
+
+namespace tetrad::cpu {
+
+// The pairs of a token and an expert that a product has to compute, sorted by expert. A pair's place in that order is
+// its slot. A dense matrix is one expert that every token takes, and a token's slot is then its row.
+class WorkList {
+ public:
+  // Consecutive slots of one expert, no more than one StripProduct takes.
+  struct Group {
+    size_t expert;
+    size_t first_slot;
+    size_t count;
+  };
+
+  void assign_dense(size_t tokens);
+  void assign_routed(size_t tokens, const host::HostRoutes& routes, size_t experts);
+
+  std::span<const Group> groups() const { return groups_; }
+  size_t slots() const { return tokens_.size(); }
+  size_t token_of(size_t slot) const { return tokens_[slot]; }
+  // `route` counts through all the tokens' routes.
+  size_t slot_of(size_t route) const { return slots_[route]; }
+
+ private:
+  void add_groups(size_t expert, size_t first_slot, size_t count);
+
+  std::vector<Group> groups_;
+  std::vector<size_t> tokens_;
+  std::vector<size_t> slots_;
+  std::vector<size_t> next_slot_;
+};
+
+}  // namespace tetrad::cpu

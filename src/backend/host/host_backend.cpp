@@ -1,0 +1,136 @@
+#include "backend/host/host_backend.h"
+
+#include <cmath>
+#include <utility>
+
+#include "base/progress.h"
+
+namespace tetrad::host {
+
+void HostRoutes::choose(size_t token, std::span<float> scores) {
+  const std::span<Route> chosen(&routes[token * per_token], per_token);
+  for (Route& route : chosen) {
+    const auto best = std::ranges::max_element(scores);
+    route = {static_cast<uint32_t>(best - scores.begin()), std::exchange(*best, -INFINITY)};
+  }
+  const float highest = chosen.front().weight;
+  float sum = 0;
+  for (Route& route : chosen) sum += route.weight = std::exp(route.weight - highest);
+  for (Route& route : chosen) route.weight /= sum;
+}
+
+HostBackend::Timed::Timed(HostBackend& backend, const char* op)
+    : profile_(backend.profile_),
+      index_(static_cast<size_t>(std::ranges::find(profile_, op, &OpTime::name) - profile_.begin())) {
+  if (index_ == profile_.size()) profile_.push_back({op, 0});
+}
+
+std::vector<OpTime> HostBackend::take_profile() { return std::exchange(profile_, {}); }
+
+Tensor HostBackend::declare_tensor(size_t rows, size_t columns) {
+  auto* buffer = make<HostBuffer>();
+  buffer->values = scratch_.reserve(rows * columns * sizeof(float));
+  return {buffer, rows, columns};
+}
+
+const Floats* HostBackend::declare_floats(WeightPtr weight) {
+  auto* floats = make<HostFloats>();
+  const size_t size_bytes = weight->rows() * weight->columns() * sizeof(float);
+  floats->source = std::move(weight);
+  floats->values = reserve_weights(size_bytes);
+  on_load(1, size_bytes,
+          [floats](size_t) { floats->source->read_floats(0, floats->source->rows(), floats->values.data<float>()); });
+  return floats;
+}
+
+// The table stays in its file. A step reads one row a token, and a copy would take a tenth of gpt-oss-20b's memory.
+const Embedding* HostBackend::declare_embedding(WeightPtr weight) {
+  auto* embedding = make<HostEmbedding>();
+  embedding->source = std::move(weight);
+  return embedding;
+}
+
+Routes* HostBackend::declare_routes(size_t experts_per_token) {
+  auto* routes = make<HostRoutes>();
+  routes->per_token = experts_per_token;
+  routes->routes.resize(max_tokens_ * experts_per_token);
+  return routes;
+}
+
+KvLayer* HostBackend::declare_kv_layer(const AttentionShape& shape) {
+  auto* kv = make<HostKvLayer>();
+  kv->shape = shape;
+  kv->head_bytes = declare_attention(shape);
+  return kv_layers_.emplace_back(kv);
+}
+
+Batch* HostBackend::declare_batch() { return make<HostBatch>(); }
+
+void HostBackend::on_load(size_t parts, size_t size_bytes, std::function<void(size_t)> load_part) {
+  load_jobs_.push_back(
+      {load_parts_, static_cast<double>(size_bytes) / static_cast<double>(parts), std::move(load_part)});
+  load_parts_ += parts;
+}
+
+MemoryUse HostBackend::memory_use() const {
+  MemoryUse use{weights_.size_bytes(), scratch_.size_bytes(), {}};
+  for (const auto& workspace : workspaces_) use.scratch_bytes += workspace->size_bytes_;
+  for (const HostKvLayer* kv : kv_layers_) {
+    (kv->shape.window == 0 ? use.page_bytes.full : use.page_bytes.sliding) += kv->page_bytes();
+  }
+  return use;
+}
+
+void HostBackend::load(PerPool<size_t> pages) {
+  for (const auto& workspace : workspaces_)
+    workspace->region_ = scratch_.reserve(std::exchange(workspace->size_bytes_, 0));
+  for (HostKvLayer* kv : kv_layers_) kv->pages = kv_.reserve(pages.of_window(kv->shape.window) * kv->page_bytes());
+  for (Arena* arena : {&weights_, &scratch_, &kv_}) arena->map();
+
+  Progress progress("loading", weights_.size_bytes(), Progress::Unit::bytes);
+  pool_.run(load_parts_, [&](size_t part, size_t) {
+    const LoadJob& job = *std::prev(std::ranges::upper_bound(load_jobs_, part, {}, &LoadJob::first_part));
+    job.load_part(part - job.first_part);
+    progress.advance(job.part_bytes);
+  });
+  load_jobs_.clear();
+}
+
+void HostBackend::write(Batch& batch, const BatchLayout& layout) {
+  auto& stored = static_cast<HostBatch&>(batch);
+  stored.layout = layout;
+  stored.rows.clear();
+  const PageId* pages = stored.layout.pages.data();
+  for (const Span& span : layout.spans) {
+    for (size_t i = 0; i < span.count; ++i) {
+      stored.rows.push_back({span.first_position + i, {pages + span.page_table.full, pages + span.page_table.sliding}});
+    }
+  }
+}
+
+void HostBackend::write(Tensor out, std::span<const float> values) { std::ranges::copy(values, row_of(out, 0)); }
+
+std::span<const float> HostBackend::read(Tensor tensor) { return {row_of(tensor, 0), tensor.rows * tensor.columns}; }
+
+void HostBackend::embed(Tensor x, const Embedding& table, const Batch& batch) {
+  const Timed timed(*this, "embedding");
+  const Weight& source = *static_cast<const HostEmbedding&>(table).source;
+  for_rows(x.rows, [&](size_t row, size_t) {
+    source.read_floats(static_cast<size_t>(on_host(batch).layout.tokens[row]), 1, row_of(x, row));
+  });
+}
+
+void HostBackend::rotations(Tensor out, const Rope& rope, const Batch& batch) {
+  const Timed timed(*this, "rope");
+  const size_t half = out.columns / 2;
+  for_rows(out.rows, [&](size_t row, size_t) {
+    for (size_t i = 0; i < half; ++i) {
+      // The angle is rounded to float32, as it was in training.
+      const float angle = static_cast<float>(on_host(batch).rows[row].position) * values_of(rope.frequencies)[i];
+      row_of(out, row)[i] = std::cos(angle) * rope.magnitude;
+      row_of(out, row)[half + i] = std::sin(angle) * rope.magnitude;
+    }
+  });
+}
+
+}  // namespace tetrad::host

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/host/resources.h"
+#include "base/arena.h"
+#include "base/numbers.h"
+#include "base/stopwatch.h"
+#include "base/thread_pool.h"
+
+namespace tetrad::host {
+
+// What the back ends that compute in the host's memory have in common: resources, loading, and the ops that only
+// look things up.
+class HostBackend : public Backend {
+ public:
+  explicit HostBackend(const BackendOptions& options) : pool_(options.threads), max_tokens_(options.max_tokens) {}
+
+  size_t max_tokens() const final { return max_tokens_; }
+
+  Tensor declare_tensor(size_t rows, size_t columns) final;
+  const Floats* declare_floats(WeightPtr weight) final;
+  const Embedding* declare_embedding(WeightPtr weight) final;
+  Routes* declare_routes(size_t experts_per_token) final;
+  KvLayer* declare_kv_layer(const AttentionShape& shape) final;
+  Batch* declare_batch() final;
+
+  MemoryUse memory_use() const final;
+  void load(PerPool<size_t> pages) final;
+
+  void write(Batch& batch, const BatchLayout& layout) final;
+  void write(Tensor out, std::span<const float> values) final;
+  std::span<const float> read(Tensor tensor) final;
+
+  void embed(Tensor x, const Embedding& table, const Batch& batch) final;
+  void rotations(Tensor out, const Rope& rope, const Batch& batch) final;
+
+  std::vector<OpTime> take_profile() final;
+
+ protected:
+  // Working memory that ops share. It is as large as the largest need that was declared.
+  class Workspace {
+   public:
+    void need(size_t size_bytes) { size_bytes_ = std::max(size_bytes_, size_bytes); }
+    template <class T = std::byte>
+    T* data() const {
+      return region_.data<T>();
+    }
+
+   private:
+    friend HostBackend;
+    size_t size_bytes_ = 0;
+    Arena::Region region_;
+  };
+
+  // Adds its lifetime to the profile.
+  class Timed {
+   public:
+    Timed(HostBackend& backend, const char* op);
+    Timed(const Timed&) = delete;
+    Timed& operator=(const Timed&) = delete;
+    ~Timed() { profile_[index_].seconds += stopwatch_.seconds(); }
+
+   private:
+    std::vector<OpTime>& profile_;
+    size_t index_;
+    Stopwatch stopwatch_;
+  };
+
+  // The size of one KV head's part of a page. Declares whatever else attention of this shape needs.
+  virtual size_t declare_attention(const AttentionShape& shape) = 0;
+
+  template <class T>
+  T* make() {
+    resources_.push_back(std::make_unique<T>());
+    return static_cast<T*>(resources_.back().get());
+  }
+  Workspace& make_workspace() { return *workspaces_.emplace_back(std::make_unique<Workspace>()); }
+  Arena::Region reserve_weights(size_t size_bytes) { return weights_.reserve(size_bytes); }
+  // `load` calls `load_part` for each part below `parts`, on any thread.
+  void on_load(size_t parts, size_t size_bytes, std::function<void(size_t)> load_part);
+
+  ThreadPool& pool() { return pool_; }
+
+  // Calls `work(row, thread)` for each row, on all threads if there are enough rows to repay that.
+  template <class Work>
+  void for_rows(size_t rows, const Work& work) {
+    constexpr size_t kRowsPerTask = 4;
+    pool_.run(ceil_div(rows, kRowsPerTask), [&](size_t task, size_t thread) {
+      for (size_t row = task * kRowsPerTask; row < std::min(rows, (task + 1) * kRowsPerTask); ++row) work(row, thread);
+    });
+  }
+
+ private:
+  struct LoadJob {
+    size_t first_part;
+    double part_bytes;
+    std::function<void(size_t)> load_part;
+  };
+
+  ThreadPool pool_;
+  size_t max_tokens_;
+  Arena weights_;
+  Arena scratch_;
+  Arena kv_;
+  std::vector<std::unique_ptr<Resource>> resources_;
+  std::vector<std::unique_ptr<Workspace>> workspaces_;
+  std::vector<HostKvLayer*> kv_layers_;
+  std::vector<LoadJob> load_jobs_;
+  size_t load_parts_ = 0;
+  std::vector<OpTime> profile_;
+};
+
+}  // namespace tetrad::host

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "base/arena.h"
+
+namespace tetrad::host {
+
+struct HostBuffer final : Buffer {
+  Arena::Region values;
+};
+
+struct HostFloats final : Floats {
+  WeightPtr source;
+  Arena::Region values;
+};
+
+struct HostEmbedding final : Embedding {
+  WeightPtr source;
+};
+
+struct Route {
+  uint32_t expert;
+  float weight;
+};
+
+struct HostRoutes final : Routes {
+  size_t per_token = 0;
+  std::vector<Route> routes;  // [token, per_token], the best first
+
+  std::span<const Route> of(size_t token) const { return {&routes[token * per_token], per_token}; }
+  // Overwrites `scores`.
+  void choose(size_t token, std::span<float> scores);
+};
+
+struct HostBatch final : Batch {
+  struct Row {
+    size_t position;
+    PerPool<const PageId*> pages;
+  };
+  BatchLayout layout;
+  std::vector<Row> rows;
+};
+
+struct HostKvLayer final : KvLayer {
+  AttentionShape shape;
+  size_t head_bytes = 0;  // one KV head's keys and values in one page
+  Arena::Region pages;
+
+  size_t page_bytes() const { return shape.kv_heads * head_bytes; }
+
+  // The part of a page that holds `position` of the sequence that `row` belongs to.
+  template <class T>
+  T* head(const HostBatch::Row& row, size_t position, size_t kv_head) const {
+    const PageId page = row.pages.of_window(shape.window)[position / kPageTokens];
+    return reinterpret_cast<T*>(pages.data() + page * page_bytes() + kv_head * head_bytes);
+  }
+};
+
+inline float* row_of(Tensor tensor, size_t row) {
+  return static_cast<const HostBuffer&>(*tensor.buffer).values.data<float>() + row * tensor.columns;
+}
+inline const float* values_of(const Floats* floats) {
+  return static_cast<const HostFloats&>(*floats).values.data<float>();
+}
+inline size_t rows_of(const Floats* floats) { return static_cast<const HostFloats&>(*floats).source->rows(); }
+inline const HostBatch& on_host(const Batch& batch) { return static_cast<const HostBatch&>(batch); }
+inline const HostKvLayer& on_host(const KvLayer& kv) { return static_cast<const HostKvLayer&>(kv); }
+inline const HostRoutes& on_host(const Routes& routes) { return static_cast<const HostRoutes&>(routes); }
+inline HostRoutes& on_host(Routes& routes) { return static_cast<HostRoutes&>(routes); }
+
+}  // namespace tetrad::host

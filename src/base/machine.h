@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+
+namespace tetrad {
+
+struct MemoryBudget {
+  size_t size_bytes = 0;
+  std::string source;  // what sets it, to follow "under" or "in" in a message
+};
+
+// What this process can still take without swapping or being killed: the least that the machine, its control
+// groups and its resource limits allow. `root` is where /proc and /sys are.
+MemoryBudget available_memory(const fs::path& root = "/");
+
+// One thread for each physical core that this process may run on, within its container's CPU quota.
+size_t default_threads(const fs::path& root = "/");
+
+// An environment variable, unless it is unset or empty.
+std::optional<std::string> environment(const char* name);
+
+}  // namespace tetrad

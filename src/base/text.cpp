@@ -1,0 +1,112 @@
+#include "base/text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+namespace tetrad {
+namespace {
+
+constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
+
+struct Character {
+  enum class State { whole, cut_short, invalid };
+  State state;
+  size_t length;
+};
+
+// Unlike a library's decoder, this tells a character that more bytes may complete from one that none can.
+Character first_character(std::string_view text) {
+  const auto lead = static_cast<uint8_t>(text[0]);
+  if (lead < 0x80) return {Character::State::whole, 1};
+  if (lead < 0xC2 || lead > 0xF4) return {Character::State::invalid, 1};
+  const size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  // The second byte's range rules out overlong forms, surrogates and values past U+10FFFF.
+  uint8_t low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  uint8_t high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  for (size_t i = 1; i < length; ++i, low = 0x80, high = 0xBF) {
+    if (i == text.size()) return {Character::State::cut_short, i};
+    const auto byte = static_cast<uint8_t>(text[i]);
+    if (byte < low || byte > high) return {Character::State::invalid, i};
+  }
+  return {Character::State::whole, length};
+}
+
+}  // namespace
+
+std::string lower_case(std::string_view ascii) {
+  std::string lower(ascii);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\n\v\f\r";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::optional<size_t> find_invalid_utf8(std::string_view text) {
+  for (size_t at = 0; at < text.size();) {
+    const Character next = first_character(text.substr(at));
+    if (next.state != Character::State::whole) return at;
+    at += next.length;
+  }
+  return std::nullopt;
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const Character next = first_character(text);
+    const std::string_view bytes = text.substr(0, next.length);
+    const bool control = (bytes < " " && bytes != "\n" && bytes != "\t") || (bytes >= "\x7F" && bytes < "\xC2\xA0");
+    if (next.state == Character::State::whole && !control) {
+      shown += bytes;
+    } else {
+      for (const char byte : bytes) shown += fmt::format("\\x{:02x}", static_cast<uint8_t>(byte));
+    }
+    text.remove_prefix(next.length);
+  }
+  return shown;
+}
+
+std::string quote(std::string_view text) {
+  constexpr size_t kLongest = 120;
+  std::string quoted = "\"";
+  for (const char c : printable(text.substr(0, kLongest))) quoted += c == '\n' ? std::string("\\n") : std::string(1, c);
+  return quoted + (text.size() > kLongest ? "...\"" : "\"");
+}
+
+std::string format_bytes(size_t size_bytes) {
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB"};
+  if (size_bytes < 1024) return fmt::format("{} B", size_bytes);
+  double size = static_cast<double>(size_bytes) / 1024;
+  size_t unit = 0;
+  for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
+  return fmt::format("{:.1f} {}", size, kUnits[unit]);
+}
+
+std::string Utf8Stream::push(std::string_view bytes) {
+  pending_ += bytes;
+  std::string text;
+  std::string_view rest = pending_;
+  while (!rest.empty()) {
+    const Character next = first_character(rest);
+    if (next.state == Character::State::cut_short) break;
+    text += next.state == Character::State::whole ? rest.substr(0, next.length) : kReplacement;
+    rest.remove_prefix(next.length);
+  }
+  pending_.erase(0, pending_.size() - rest.size());
+  return text;
+}
+
+std::string Utf8Stream::finish() {
+  const bool cut_short = !pending_.empty();
+  pending_.clear();
+  return std::string(cut_short ? kReplacement : "");
+}
+
+}  // namespace tetrad

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tetrad {
+
+using Token = int32_t;
+
+}  // namespace tetrad

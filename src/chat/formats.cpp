@@ -1,0 +1,56 @@
+#include "chat/formats.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "chat/chatml/chatml.h"
+#include "chat/harmony/harmony.h"
+#include "chat/seed_oss/seed_oss.h"
+
+namespace tetrad {
+namespace {
+
+struct KnownFormat {
+  const char* name;
+  std::array<const char*, 2> signs;  // tokens that its templates write
+  std::unique_ptr<ChatFormat> (*make)(std::string_view chat_template);
+};
+
+constexpr std::array<KnownFormat, 3> kFormats = {{
+    {"harmony", {"<|channel|>", "<|message|>"}, harmony::make_format},
+    {"seed-oss", {"<seed:bos>", "<seed:eos>"}, seed_oss::make_format},
+    {"chatml", {"<|im_start|>", "<|im_end|>"}, chatml::make_format},
+}};
+
+}  // namespace
+
+std::vector<std::string> format_names() {
+  std::vector<std::string> names;
+  names.reserve(kFormats.size());
+  for (const KnownFormat& format : kFormats) names.emplace_back(format.name);
+  return names;
+}
+
+std::optional<std::string> detect_format(std::string_view chat_template, const Tokenizer& tokenizer) {
+  if (contains(chat_template, "<|im_sep|>")) return std::nullopt;  // Phi's format has ChatML's tokens too
+  const auto fits = [&](const char* sign) {
+    return tokenizer.find_added(sign) && (chat_template.empty() || contains(chat_template, sign));
+  };
+  for (const KnownFormat& format : kFormats) {
+    if (std::ranges::all_of(format.signs, fits)) return format.name;
+  }
+  return std::nullopt;
+}
+
+std::unique_ptr<ChatFormat> make_format(const std::string& name, std::string_view chat_template) {
+  for (const KnownFormat& format : kFormats) {
+    if (name == format.name) return format.make(chat_template);
+  }
+  fail("there is no chat format {}; choose one of {}", quote(name), fmt::join(format_names(), ", "));
+}
+
+}  // namespace tetrad

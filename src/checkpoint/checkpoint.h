@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/file.h"
+#include "checkpoint/config.h"
+#include "checkpoint/tensor_source.h"
+
+namespace tetrad {
+
+class GgufMetadata;
+
+// A model as its headers describe it. No weight has been read.
+struct Checkpoint {
+  fs::path path;
+  ModelConfig config;
+  GenerationConfig generation;
+  std::string chat_template;  // Jinja, or empty
+  std::unique_ptr<TensorSource> tensors;
+  std::shared_ptr<const GgufMetadata> gguf;  // holds the vocabulary; null for a folder
+};
+
+// `path` is a Hugging Face folder or a GGUF file.
+Checkpoint open_checkpoint(const fs::path& path);
+
+}  // namespace tetrad

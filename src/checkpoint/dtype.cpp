@@ -1,0 +1,106 @@
+#include "checkpoint/dtype.h"
+
+#include <algorithm>
+#include <cassert>
+#include <cmath>
+#include <cstring>
+
+#include "base/numbers.h"
+
+namespace tetrad {
+namespace {
+
+static_assert(sizeof(Q8Block) == 34 && sizeof(Mxfp4Block) == 17);
+
+using Floats = std::array<float, kBlockColumns>;
+
+template <class T>
+T load(const std::byte* in) {
+  T value;
+  std::memcpy(&value, in, sizeof value);
+  return value;
+}
+
+Floats decode_block(DType type, const std::byte* in) {
+  Floats values;
+  switch (type) {
+    case DType::f32: return load<Floats>(in);
+    case DType::f16:
+      for (size_t j = 0; j < kBlockColumns; ++j) values[j] = half_to_float(load<uint16_t>(in + 2 * j));
+      break;
+    case DType::bf16:
+      for (size_t j = 0; j < kBlockColumns; ++j) values[j] = bf16_to_float(load<uint16_t>(in + 2 * j));
+      break;
+    case DType::q8_0: {
+      const auto block = load<Q8Block>(in);
+      const float scale = half_to_float(block.scale);
+      for (size_t j = 0; j < kBlockColumns; ++j) values[j] = scale * block.codes[j];
+      break;
+    }
+    case DType::mxfp4: {
+      const auto block = load<Mxfp4Block>(in);
+      const float scale = block.exponent == 255 ? NAN : std::ldexp(0.5F, block.exponent - 127);
+      for (size_t j = 0; j < block.codes.size(); ++j) {
+        values[j] = scale * kDoubledFp4[block.codes[j] & 15];
+        values[j + 16] = scale * kDoubledFp4[block.codes[j] >> 4];
+      }
+      break;
+    }
+  }
+  return values;
+}
+
+Q8Block quantize_block(const Floats& values) {
+  int32_t largest_bits = 0;  // compared as integers, a NaN is larger than any number
+  for (const float value : values) largest_bits = std::max(largest_bits, std::bit_cast<int32_t>(value) & 0x7fffffff);
+  const float exact_scale = std::bit_cast<float>(largest_bits) / 127;
+  Q8Block block{float_to_half(exact_scale), {}};
+  // Rounded up, the scale leaves no code past 127, however coarse a subnormal half is.
+  if (half_to_float(block.scale) < exact_scale) ++block.scale;
+  const float inverse = block.scale == 0 ? 0 : 1 / half_to_float(block.scale);
+  for (size_t j = 0; j < kBlockColumns; ++j) block.codes[j] = static_cast<int8_t>(round_small(values[j] * inverse));
+  return block;
+}
+
+void convert_block(DType from, const std::byte* in, DType to, std::byte* out) {
+  const Floats values = decode_block(from, in);
+  if (to == DType::f32) {
+    std::memcpy(out, values.data(), sizeof values);
+  } else {
+    const Q8Block block = quantize_block(values);
+    std::memcpy(out, &block, sizeof block);
+  }
+}
+
+}  // namespace
+
+const char* dtype_name(DType type) {
+  constexpr std::array kNames = {"F32", "F16", "BF16", "Q8_0", "MXFP4"};
+  return kNames[static_cast<size_t>(type)];
+}
+
+size_t row_bytes(DType type, size_t columns) {
+  if (type == DType::q8_0) return ceil_div(columns, kBlockColumns) * sizeof(Q8Block);
+  if (type == DType::mxfp4) return ceil_div(columns, kBlockColumns) * sizeof(Mxfp4Block);
+  return columns * (type == DType::f32 ? 4 : 2);
+}
+
+void convert_row(DType from, const std::byte* in, DType to, std::byte* out, size_t columns) {
+  if (from == to) {
+    std::memcpy(out, in, row_bytes(from, columns));
+    return;
+  }
+  assert(to == DType::f32 || to == DType::q8_0);
+  const size_t in_step = row_bytes(from, kBlockColumns);
+  const size_t out_step = row_bytes(to, kBlockColumns);
+  for (; columns >= kBlockColumns; columns -= kBlockColumns, in += in_step, out += out_step) {
+    convert_block(from, in, to, out);
+  }
+  if (columns == 0) return;
+  std::array<std::byte, sizeof(Floats)> padded{};
+  std::memcpy(padded.data(), in, row_bytes(from, columns));
+  convert_block(from, padded.data(), to, padded.data());
+  std::memcpy(out, padded.data(), row_bytes(to, columns));
+}
+
+}  // namespace tetrad

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tetrad {
+
+// A name of the form `<stem>-00002-of-00003.gguf`. Any other has a count of 0.
+struct GgufName {
+  std::string stem;
+  size_t count = 0;
+  std::string extension;  // empty unless it is .gguf, in any letter case
+
+  explicit GgufName(const std::string& file_name);
+  // The names of all the files of this model, in order.
+  std::vector<std::string> parts() const;
+};
+
+// The first file of each GGUF model among these. Those whose names promise a type that tetrad reads come first, the
+// smallest type before the larger.
+std::vector<std::string> gguf_models(const std::vector<std::string>& files);
+
+// Whether the name says that the file is in a type that tetrad does not read, as in `model-Q4_K_M.gguf`.
+bool names_unread_type(const std::string& file);
+
+}  // namespace tetrad

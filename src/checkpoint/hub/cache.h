@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+
+namespace tetrad::hub {
+
+// "owner/name", of the characters that the Hub allows.
+bool is_repository_name(std::string_view name);
+
+// One repository's folder in the Hugging Face cache, laid out as the official client does it.
+class CachedRepository {
+ public:
+  // Finds a folder whose name differs only in letter case, as the Hub does.
+  explicit CachedRepository(std::string name);
+
+  const std::string& name() const { return name_; }
+  fs::path blob(const std::string& digest) const { return folder_ / "blobs" / digest; }
+  fs::path lock(const std::string& digest) const;
+  fs::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+
+  // The snapshot of the main branch, and then any others, the newest first. They may be incomplete.
+  std::vector<fs::path> snapshots() const;
+
+  void link(const std::string& commit, const std::string& file, const std::string& digest) const;
+  void set_main(const std::string& commit) const;
+
+ private:
+  std::string name_;
+  fs::path folder_;
+};
+
+fs::path cache_folder();
+std::vector<std::string> cached_repositories();
+
+// From HF_TOKEN, or else from the file that `hf auth login` writes.
+std::optional<std::string> access_token();
+
+}  // namespace tetrad::hub

@@ -1,0 +1,106 @@
+#include "checkpoint/hub/http.h"
+
+#include <curl/curl.h>
+
+#include <array>
+#include <exception>
+#include <memory>
+
+#include "base/machine.h"
+#include "base/text.h"
+
+namespace tetrad::hub {
+namespace {
+
+constexpr long kConnectSeconds = 10;
+constexpr long kStallSeconds = 60;
+
+struct Transfer {
+  CURL* curl;
+  const OnBody& on_body;
+  HttpResponse response;
+  std::exception_ptr error;
+};
+
+size_t take_header(char* data, size_t, size_t size, void* context) {
+  auto& transfer = *static_cast<Transfer*>(context);
+  const std::string_view line(data, size);
+  if (line.starts_with("HTTP/")) transfer.response.headers.clear();
+  if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+    transfer.response.headers[lower_case(line.substr(0, colon))] = trim(line.substr(colon + 1));
+  }
+  return size;
+}
+
+size_t take_body(char* data, size_t, size_t size, void* context) {
+  auto& transfer = *static_cast<Transfer*>(context);
+  curl_easy_getinfo(transfer.curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
+  try {
+    if (transfer.response.status / 100 == 2) transfer.on_body(transfer.response, {data, size});
+    return size;
+  } catch (...) {
+    transfer.error = std::current_exception();
+    return 0;
+  }
+}
+
+bool may_pass(CURLcode code) {
+  return code == CURLE_PARTIAL_FILE || code == CURLE_RECV_ERROR || code == CURLE_SEND_ERROR ||
+         code == CURLE_GOT_NOTHING || code == CURLE_HTTP2 || code == CURLE_HTTP2_STREAM ||
+         code == CURLE_SSL_CONNECT_ERROR;
+}
+
+}  // namespace
+
+HttpResponse send(const HttpRequest& request, const OnBody& on_body) {
+  const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl_easy_init(), curl_easy_cleanup);
+  CURL* curl = handle.get();
+  if (curl == nullptr) fail("libcurl cannot start");
+  Transfer transfer{curl, on_body, {}, {}};
+  std::array<char, CURL_ERROR_SIZE> detail{};
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
+  curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "tetrad/" TETRAD_VERSION);
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_NOBODY, request.head ? 1L : 0L);
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, request.head ? 0L : 1L);
+  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 1L << 19);
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
+  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  if (const auto bundle = environment("CURL_CA_BUNDLE")) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
+  if (request.token) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.token->c_str());
+  }
+  // CURLOPT_RESUME_FROM would turn a server that ignores the range into an error.
+  if (request.first_byte > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+
+  const CURLcode code = curl_easy_perform(curl);
+  if (transfer.error) std::rethrow_exception(transfer.error);
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
+  if (code != CURLE_OK) {
+    const std::string message = fmt::format("cannot fetch {} ({}); check the network and HF_ENDPOINT, and try again",
+                                            request.url, detail[0] != '\0' ? detail.data() : curl_easy_strerror(code));
+    const bool stalled_midway = code == CURLE_OPERATION_TIMEDOUT && transfer.response.status != 0;
+    if (may_pass(code) || stalled_midway) throw TransientError(message);
+    throw Error(message);
+  }
+  return transfer.response;
+}
+
+std::string escape_path(std::string_view path) {
+  std::string escaped;
+  for (const fs::path& part : fs::path(path)) {
+    const std::unique_ptr<char, void (*)(void*)> text(curl_easy_escape(nullptr, part.c_str(), 0), curl_free);
+    escaped += (escaped.empty() ? "" : "/") + std::string(text.get());
+  }
+  return escaped;
+}
+
+}  // namespace tetrad::hub

@@ -1,0 +1,149 @@
+#include "checkpoint/weight.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace tetrad {
+namespace {
+
+DType common_type(const std::vector<WeightPtr>& parts) {
+  const DType first = parts.front()->type();
+  return std::ranges::all_of(parts, [&](const WeightPtr& part) { return part->type() == first; }) ? first : DType::f32;
+}
+
+size_t total_rows(const std::vector<WeightPtr>& parts) {
+  return std::accumulate(parts.begin(), parts.end(), size_t{0},
+                         [](size_t rows, const WeightPtr& part) { return rows + part->rows(); });
+}
+
+class Constant final : public Weight {
+ public:
+  Constant(std::vector<float> values, size_t columns)
+      : Weight(values.size() / columns, columns, DType::f32), values_(std::move(values)) {}
+
+  void read(size_t first_row, size_t count, RowBuffer out) const override {
+    for (size_t i = 0; i < count; ++i) {
+      const auto* row = reinterpret_cast<const std::byte*>(&values_[(first_row + i) * columns()]);
+      convert_row(DType::f32, row, out.type, out.skip(i).data, columns());
+    }
+  }
+
+ private:
+  std::vector<float> values_;
+};
+
+class Stacked final : public Weight {
+ public:
+  explicit Stacked(std::vector<WeightPtr> parts)
+      : Weight(total_rows(parts), parts.front()->columns(), common_type(parts)), parts_(std::move(parts)) {}
+
+  void read(size_t first_row, size_t count, RowBuffer out) const override {
+    size_t start = 0;
+    for (const WeightPtr& part : parts_) {
+      const size_t begin = std::max(first_row, start);
+      const size_t end = std::min(first_row + count, start + part->rows());
+      if (begin < end) part->read(begin - start, end - begin, out.skip(begin - first_row));
+      start += part->rows();
+    }
+  }
+
+ private:
+  std::vector<WeightPtr> parts_;
+};
+
+class Interleaved final : public Weight {
+ public:
+  explicit Interleaved(std::vector<WeightPtr> parts)
+      : Weight(total_rows(parts), parts.front()->columns(), common_type(parts)), parts_(std::move(parts)) {}
+
+  void read(size_t first_row, size_t count, RowBuffer out) const override {
+    for (size_t i = 0; i < std::min<size_t>(count, 2); ++i) {
+      const size_t row = first_row + i;
+      parts_[row % 2]->read(row / 2, (count - i + 1) / 2, out.skip(i).every(2));
+    }
+  }
+
+ private:
+  std::vector<WeightPtr> parts_;
+};
+
+class Deinterleaved final : public Weight {
+ public:
+  Deinterleaved(WeightPtr source, size_t group)
+      : Weight(source->rows(), source->columns(), source->type()), source_(std::move(source)), group_(group) {}
+
+  void read(size_t first_row, size_t count, RowBuffer out) const override {
+    const size_t half = group_ / 2;
+    for (size_t row = first_row; row < first_row + count; ++row) {
+      const size_t within = row % group_;
+      source_->read(row - within + 2 * (within % half) + within / half, 1, out.skip(row - first_row));
+    }
+  }
+
+ private:
+  WeightPtr source_;
+  size_t group_;
+};
+
+class Transposed final : public Weight {
+ public:
+  Transposed(WeightPtr source, size_t group)
+      : Weight(source->rows() / group * source->columns(), group, DType::f32), source_(std::move(source)) {}
+
+  size_t rows_per_read() const override { return source_->columns(); }
+
+  void read(size_t first_row, size_t count, RowBuffer out) const override {
+    for (size_t done = 0; done < count;) {
+      const size_t row = first_row + done;
+      const size_t rows = std::min(count - done, rows_per_read() - row % rows_per_read());
+      read_within_group(row / rows_per_read(), row % rows_per_read(), rows, out.skip(done));
+      done += rows;
+    }
+  }
+
+ private:
+  // One band of source rows becomes one block of every row here.
+  void read_within_group(size_t group, size_t first_row, size_t count, RowBuffer out) const {
+    const size_t width = source_->columns();
+    std::vector<float> band(kBlockColumns * width);
+    std::array<float, kBlockColumns> block{};
+    for (size_t column = 0; column < columns(); column += kBlockColumns) {
+      const size_t depth = std::min(kBlockColumns, columns() - column);
+      source_->read_floats(group * columns() + column, depth, band.data());
+      for (size_t row = 0; row < count; ++row) {
+        for (size_t j = 0; j < depth; ++j) block[j] = band[j * width + first_row + row];
+        convert_row(DType::f32, reinterpret_cast<const std::byte*>(block.data()), out.type,
+                    out.skip(row).data + row_bytes(out.type, column), depth);
+      }
+    }
+  }
+
+  WeightPtr source_;
+};
+
+}  // namespace
+
+void Weight::read_floats(size_t first_row, size_t count, float* out) const {
+  read(first_row, count, {DType::f32, reinterpret_cast<std::byte*>(out), columns() * sizeof(float)});
+}
+
+WeightPtr constant_weight(std::vector<float> values, size_t columns) {
+  return std::make_shared<Constant>(std::move(values), columns);
+}
+
+WeightPtr stack_rows(std::vector<WeightPtr> parts) { return std::make_shared<Stacked>(std::move(parts)); }
+
+WeightPtr interleave_rows(WeightPtr even, WeightPtr odd) {
+  return std::make_shared<Interleaved>(std::vector{std::move(even), std::move(odd)});
+}
+
+WeightPtr deinterleave_rows(WeightPtr source, size_t group) {
+  return std::make_shared<Deinterleaved>(std::move(source), group);
+}
+
+WeightPtr transpose_groups(WeightPtr source, size_t group) {
+  return std::make_shared<Transposed>(std::move(source), group);
+}
+
+}  // namespace tetrad

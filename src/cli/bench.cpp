@@ -1,0 +1,138 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/numbers.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
+#include "checkpoint/locate.h"
+#include "checkpoint/synthetic.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+
+namespace tetrad::cli {
+namespace {
+
+struct Rates {
+  double prefill = 0;
+  double decode = 0;
+};
+
+// Feeds seeded random tokens, as llama-bench does, so that no sequence routes like another.
+class Workload {
+ public:
+  Workload(Engine& engine, const BenchArguments& arguments) : engine_(engine), arguments_(arguments) {}
+
+  // Touches the scratch memory and wakes the threads.
+  void warm_up() {
+    Sequence sequence;
+    engine_.feed(sequence, random_tokens(1));
+  }
+
+  Rates measure() {
+    std::vector<Sequence> sequences(arguments_.batch);
+    prefill(sequences, arguments_.depth);
+    engine_.backend().take_profile();
+    Rates rates;
+    rates.prefill = rate(arguments_.prompt, [&] { prefill(sequences, arguments_.prompt); });
+    log_profile(engine_.backend(), "prefill");
+    rates.decode = rate(arguments_.generate, [&] { decode(sequences); });
+    log_profile(engine_.backend(), "decode");
+    return rates;
+  }
+
+ private:
+  std::vector<Token> random_tokens(size_t count) {
+    std::vector<Token> tokens(count);
+    for (Token& token : tokens) token = static_cast<Token>(mix_bits(drawn_++) % engine_.vocabulary());
+    return tokens;
+  }
+
+  void prefill(std::vector<Sequence>& sequences, size_t tokens) {
+    if (tokens == 0) return;
+    for (Sequence& sequence : sequences) engine_.feed(sequence, random_tokens(tokens));
+  }
+
+  void decode(std::vector<Sequence>& sequences) {
+    for (size_t step = 0; step < arguments_.generate; ++step) {
+      const std::vector<Token> tokens = random_tokens(sequences.size());
+      std::vector<Feed> feeds;
+      for (size_t i = 0; i < sequences.size(); ++i) feeds.push_back({&sequences[i], std::span(tokens).subspan(i, 1)});
+      engine_.step(feeds);
+    }
+  }
+
+  template <class Work>
+  double rate(size_t tokens_each, const Work& work) const {
+    const Stopwatch stopwatch;
+    work();
+    return tokens_each == 0 ? 0 : static_cast<double>(tokens_each * arguments_.batch) / stopwatch.seconds();
+  }
+
+  Engine& engine_;
+  const BenchArguments& arguments_;
+  uint64_t drawn_ = 0;
+};
+
+double median(std::vector<Rates> runs, double Rates::*phase) {
+  std::ranges::sort(runs, {}, phase);
+  return (runs[runs.size() / 2].*phase + runs[(runs.size() - 1) / 2].*phase) / 2;
+}
+
+size_t peak_memory_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<size_t>(usage.ru_maxrss) * 1024;
+}
+
+}  // namespace
+
+void bench(const BenchArguments& arguments) {
+  const bool synthetic = !arguments.synthetic.empty();
+  Checkpoint checkpoint = synthetic ? synthetic_checkpoint(synthetic_config(arguments.synthetic))
+                                    : open_checkpoint(locate_model(arguments.model));
+  checkpoint.gguf.reset();
+  const std::string name = synthetic ? "synthetic " + arguments.synthetic : model_name(checkpoint.path);
+  const size_t tokens = std::max<size_t>(arguments.depth + arguments.prompt + arguments.generate, 1);
+  EngineOptions options = arguments.engine;
+  options.sequences = arguments.batch;
+  options.context = options.context.value_or(tokens);
+  if (tokens > options.context)
+    fail("the run has {} tokens, but the context holds {}; raise --context", tokens, *options.context);
+
+  const Stopwatch loading;
+  Engine engine(checkpoint, options);
+  engine.load();
+  const double load_seconds = loading.seconds();
+  Workload workload(engine, arguments);
+  workload.warm_up();
+  std::vector<Rates> runs(arguments.repeat);
+  for (Rates& rates : runs) rates = workload.measure();
+  const double prefill = median(runs, &Rates::prefill);
+  const double decode = median(runs, &Rates::decode);
+
+  if (arguments.json) {
+    print(fmt::format(R"({{"model": {}, "device": {}, "threads": {}, "prompt": {}, "generate": {}, "depth": {}, )"
+                      R"("batch": {}, "load_seconds": {:.3f}, "prefill_tokens_per_second": {:.3f}, )"
+                      R"("decode_tokens_per_second": {:.3f}, "peak_memory_bytes": {}}})"
+                      "\n",
+                      json_string(name), json_string(engine.backend().describe()), engine.threads(), arguments.prompt,
+                      arguments.generate, arguments.depth, arguments.batch, load_seconds, prefill, decode,
+                      peak_memory_bytes()));
+    return;
+  }
+  print(fmt::format("model    {}\ndevice   {}\nload     {:.2f} s\n", printable(name), engine.backend().describe(),
+                    load_seconds));
+  const auto print_rate = [&](std::string_view phase, double rate, size_t count, size_t depth) {
+    if (count > 0)
+      print(
+          fmt::format("{:<9}{:.2f} tok/s ({} x {} tokens at depth {})\n", phase, rate, arguments.batch, count, depth));
+  };
+  print_rate("prefill", prefill, arguments.prompt, arguments.depth);
+  print_rate("decode", decode, arguments.generate, arguments.depth + arguments.prompt);
+  print(fmt::format("memory   {} at the peak\n", format_bytes(peak_memory_bytes())));
+}
+
+}  // namespace tetrad::cli

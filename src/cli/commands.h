@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "engine/engine.h"
+
+// Each command's arguments, which main.cpp fills in, and its function, which has a file of its own.
+namespace tetrad::cli {
+
+// What is not given comes from the model.
+struct SamplingArguments {
+  std::optional<double> temperature;
+  std::optional<size_t> top_k;
+  std::optional<double> top_p;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  double presence_penalty = 0;
+  double frequency_penalty = 0;
+  std::map<Token, double> logit_bias;
+  std::optional<uint64_t> seed;
+};
+
+struct RunArguments {
+  std::string model;
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  std::optional<std::string> format;
+  std::optional<size_t> max_tokens;
+  std::optional<size_t> logprobs;
+  bool raw = false;
+  SamplingArguments sampling;
+  EngineOptions engine;
+};
+void run(const RunArguments& arguments);
+
+struct BenchArguments {
+  std::string model;
+  std::string synthetic;
+  size_t prompt = 512;
+  size_t generate = 32;
+  size_t depth = 0;
+  size_t batch = 1;
+  size_t repeat = 1;
+  bool json = false;
+  EngineOptions engine;
+};
+void bench(const BenchArguments& arguments);
+
+struct LogitsArguments {
+  std::string model;
+  std::string tokens;
+  std::optional<size_t> prefill;
+  std::string out;
+  EngineOptions engine;
+};
+void logits(const LogitsArguments& arguments);
+
+struct TokenizeArguments {
+  std::string model;
+  bool raw = false;
+};
+void tokenize(const TokenizeArguments& arguments);
+
+void pull(const std::string& model);
+void list();
+
+}  // namespace tetrad::cli

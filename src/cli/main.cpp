@@ -1,0 +1,265 @@
+// The command line: flags in, exit status out. This is the one file that includes CLI11, which is slow to compile.
+
+#include <CLI/CLI.hpp>
+#include <fmt/format.h>
+
+#include <charconv>
+#include <new>
+
+#include "backend/devices.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "chat/formats.h"
+#include "checkpoint/locate.h"
+#include "checkpoint/synthetic.h"
+#include "cli/commands.h"
+
+namespace tetrad::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+template <class T>
+std::optional<T> parse_number(std::string_view text) {
+  T value{};
+  text = trim(text);
+  if (text.starts_with('+')) text.remove_prefix(1);
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+// CLI11's own conversion reads 010 as eight, and lets NaN through a range.
+template <class T, class Target>
+CLI::Option* add_number(CLI::App& command, const std::string& flag, Target& target, T least, T most,
+                        const std::string& help) {
+  const auto store = [&target, flag, least, most](const std::string& text) {
+    const std::optional<T> value = parse_number<T>(text);
+    if (!value || !(*value >= least && *value <= most)) {
+      throw CLI::ValidationError(fmt::format("{} is {}, but must be a {}number from {} to {}", flag, quote(text),
+                                             std::is_integral_v<T> ? "whole " : "", least, most));
+    }
+    target = *value;
+  };
+  return command.add_option_function<std::string>(flag, store, help)->type_name(std::is_integral_v<T> ? "N" : "X");
+}
+
+size_t parse_memory(const std::string& text) {
+  const std::string lower = lower_case(trim(text));
+  const size_t unit_start = std::min(lower.find_first_of("kmgtb"), lower.size());
+  const std::string unit = lower.substr(unit_start);
+  const size_t power = unit.empty() ? 0 : std::string_view("bkmgt").find(unit[0]);
+  const bool known_unit = unit.size() <= 1 || (power > 0 && (unit.substr(1) == "b" || unit.substr(1) == "ib"));
+  const double size_bytes = parse_number<double>(lower.substr(0, unit_start)).value_or(0) * std::pow(1024, power);
+  if (!known_unit || !(size_bytes >= 1 && size_bytes < 1e18)) {
+    throw CLI::ValidationError(fmt::format("--memory is {}, but must be a size such as 16G or 512M", quote(text)));
+  }
+  return static_cast<size_t>(size_bytes);
+}
+
+std::map<Token, double> parse_logit_bias(const std::vector<std::string>& entries) {
+  std::map<Token, double> biases;
+  for (const std::string_view entry : entries) {
+    const size_t equals = std::min(entry.find('='), entry.size());
+    const auto token = parse_number<Token>(entry.substr(0, equals));
+    const auto bias = parse_number<double>(entry.substr(std::min(equals + 1, entry.size())));
+    if (!token || !bias)
+      throw CLI::ValidationError(fmt::format("--logit-bias is {}, but must be like 1234=-2.5", quote(entry)));
+    biases[*token] += *bias;
+  }
+  return biases;
+}
+
+CLI::Option* add_model(CLI::App& command, std::string& model) {
+  return command
+      .add_option("MODEL", model,
+                  fmt::format("A folder, a .gguf file, a Hub name, or one of {}", fmt::join(short_names(), ", ")))
+      ->type_name("");
+}
+
+void add_engine_options(CLI::App& command, EngineOptions& options) {
+  command.add_option("--device", options.device, "Where the model runs; reference is slow, plain float32")
+      ->transform(CLI::IsMember(device_names(), CLI::ignore_case))
+      ->type_name("");
+  add_number<size_t>(command, "--threads", options.threads, 1, 1024, "Default: one for each physical core");
+  add_number<size_t>(command, "--context", options.context, 1, kMaxContext,
+                     "The most tokens in a conversation. Default: as many as fit");
+  add_number<size_t>(command, "--prefill-chunk", options.prefill_chunk, 1, kMaxContext,
+                     fmt::format("The most prompt tokens in one step. Default: {}", options.prefill_chunk));
+  command
+      .add_option_function<std::string>(
+          "--memory", [&](const std::string& text) { options.memory_bytes = parse_memory(text); },
+          "Stay within this much memory, such as 16G. Default: what is available")
+      ->type_name("SIZE");
+}
+
+void add_sampling_options(CLI::App& command, SamplingArguments& sampling) {
+  const auto add = [&](const char* flag, auto& target, auto least, auto most, const char* help) {
+    add_number(command, flag, target, least, most, help)->group("Sampling (the defaults are the model's)");
+  };
+  add("--temperature", sampling.temperature, 0.0, 100.0, "0 always takes the most likely token");
+  add("--top-k", sampling.top_k, size_t{0}, kMaxVocabulary, "Keep the N most likely tokens; 0 keeps all");
+  add("--top-p", sampling.top_p, 0.0, 1.0, "Keep the fewest tokens whose probabilities add up to X");
+  add("--min-p", sampling.min_p, 0.0, 1.0, "Keep the tokens that are at least X times as likely as the best");
+  add("--repetition-penalty", sampling.repetition_penalty, 0.01, 100.0,
+      "Scale down the logits of tokens seen so far; 1 is off");
+  add("--presence-penalty", sampling.presence_penalty, -100.0, 100.0,
+      "Take X off the logit of each token generated so far");
+  add("--frequency-penalty", sampling.frequency_penalty, -100.0, 100.0,
+      "The same, for each time that it was generated");
+  add("--seed", sampling.seed, uint64_t{0}, UINT64_MAX, "The same seed gives the same answer. Default: random");
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--logit-bias",
+          [&](const std::vector<std::string>& entries) { sampling.logit_bias = parse_logit_bias(entries); },
+          "Add X to a token's logit; -inf bans it. May be repeated")
+      ->type_name("ID=X")
+      ->allow_extra_args(false)
+      ->group("Sampling (the defaults are the model's)");
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "tetrad " TETRAD_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.footer("Try: tetrad run smollm2-135m \"Why is the sky blue?\"");
+    add_verbose(app_);
+    add_run();
+    add_models();
+    add_bench();
+    add_logits();
+    add_tokenize();
+  }
+
+  int execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+      if (app_.get_subcommands().empty()) {
+        std::fputs(app_.help().c_str(), stderr);
+        return kWrongUsage;
+      }
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ParseError& error) {
+      const std::string command =
+          app_.get_subcommands().empty() ? "" : app_.get_subcommands().front()->get_name() + " ";
+      log(LogLevel::error, "{}; see `tetrad {}--help`", error.what(), command);
+      return kWrongUsage;
+    }
+    return 0;
+  }
+
+ private:
+  static void add_verbose(CLI::App& command) {
+    command.add_flag_callback(
+        "-v,--verbose", [] { set_log_level(LogLevel::debug); },
+        "Log what was loaded, which kernels run and where the time went");
+  }
+
+  CLI::App& add_command(const std::string& name, const std::string& help, const std::string& example,
+                        std::function<void()> action) {
+    CLI::App& command = *app_.add_subcommand(name, help);
+    command.footer("Example: " + example)->callback(std::move(action));
+    add_verbose(command);
+    return command;
+  }
+
+  void add_run() {
+    CLI::App& command = add_command("run", "Answer a prompt, or chat",
+                                    "tetrad run gpt-oss-20b \"Why is the sky blue?\"", [&] { run(run_); });
+    add_model(command, run_.model)->required();
+    const auto add_text = [&](const char* name, std::optional<std::string>& target, const char* help) {
+      return command.add_option_function<std::string>(
+          name, [&](const std::string& text) { target = text; }, help);
+    };
+    add_text("PROMPT", run_.prompt, "Default: the standard input, or a chat if that is a terminal")->type_name("");
+    CLI::Option* system = add_text("--system", run_.system, "Instructions for the model");
+    add_text("--format", run_.format, "Override the chat format that the model's template implies")
+        ->transform(CLI::IsMember(format_names(), CLI::ignore_case))
+        ->type_name("");
+    command.add_flag("--raw", run_.raw, "Continue the prompt as it is, control tokens included, with no chat format")
+        ->excludes(system);
+    add_number<size_t>(command, "--max-tokens", run_.max_tokens, 1, SIZE_MAX,
+                       "Stop after N tokens, reasoning included");
+    add_number<size_t>(command, "--logprobs", run_.logprobs, 0, 100,
+                       "Log each token's log-probability and the N likeliest, as JSON lines");
+    add_engine_options(command, run_.engine);
+    add_sampling_options(command, run_.sampling);
+  }
+
+  void add_models() {
+    add_command("pull", "Download a model into the Hugging Face cache", "tetrad pull gpt-oss-20b",
+                [&] { pull(pull_model_); })
+        .add_option("MODEL", pull_model_, fmt::format("A Hub name, or one of {}", fmt::join(short_names(), ", ")))
+        ->required()
+        ->type_name("");
+    add_command("list", "Show the models in the Hugging Face cache", "tetrad list", list);
+  }
+
+  void add_bench() {
+    CLI::App& command =
+        add_command("bench", "Measure prefill and decode speed", "tetrad bench --synthetic gpt-oss-20b", [&] {
+          if (bench_.model.empty() && bench_.synthetic.empty()) throw CLI::RequiredError("MODEL or --synthetic");
+          bench(bench_);
+        });
+    CLI::Option* model = add_model(command, bench_.model);
+    command
+        .add_option("--synthetic", bench_.synthetic,
+                    fmt::format("Random weights in the shape of {}", fmt::join(synthetic_names(), ", ")))
+        ->type_name("NAME")
+        ->excludes(model);
+    add_number<size_t>(command, "--prompt", bench_.prompt, 0, kMaxContext, "Tokens to prefill. Default: 512");
+    add_number<size_t>(command, "--generate", bench_.generate, 0, kMaxContext,
+                       "Tokens to decode after them. Default: 32");
+    add_number<size_t>(command, "--depth", bench_.depth, 0, kMaxContext, "Tokens already in the context. Default: 0");
+    add_number<size_t>(command, "--batch", bench_.batch, 1, 4096, "Sequences at once; rates are their sum. Default: 1");
+    add_number<size_t>(command, "--repeat", bench_.repeat, 1, 1000, "Report the median of N runs. Default: 1");
+    command.add_flag("--json", bench_.json, "Print one JSON object");
+    add_engine_options(command, bench_.engine);
+  }
+
+  void add_logits() {
+    CLI::App& command =
+        add_command("logits", "Write a model's logits for given tokens",
+                    "tetrad logits MODEL --tokens ids.json --prefill 100 --out logits.npy", [&] { logits(logits_); });
+    add_model(command, logits_.model)->required();
+    command.add_option("--tokens", logits_.tokens, "A JSON array of token ids")->required()->type_name("FILE");
+    add_number<size_t>(command, "--prefill", logits_.prefill, 1, kMaxContext,
+                       "Run N ids as a prompt and the rest one at a time. Default: all");
+    command.add_option("--out", logits_.out, "A float32 .npy file; row k holds the logits after token N - 1 + k")
+        ->required()
+        ->type_name("FILE");
+    add_engine_options(command, logits_.engine);
+  }
+
+  void add_tokenize() {
+    CLI::App& command = add_command("tokenize", "Turn the standard input into a JSON array of token ids",
+                                    "echo Hello | tetrad tokenize gpt-oss-20b", [&] { tokenize(tokenize_); });
+    add_model(command, tokenize_.model)->required();
+    command.add_flag("--raw", tokenize_.raw,
+                     "Read it as `run --raw` does: spellings of control tokens become those tokens");
+  }
+
+  CLI::App app_{"Runs gpt-oss, Seed-OSS and small dense models.", "tetrad"};
+  RunArguments run_;
+  std::string pull_model_;
+  BenchArguments bench_;
+  LogitsArguments logits_;
+  TokenizeArguments tokenize_;
+};
+
+}  // namespace
+}  // namespace tetrad::cli
+
+int main(int argc, char** argv) {
+  using tetrad::LogLevel;
+  try {
+    return tetrad::cli::CommandLine().execute(argc, argv);
+  } catch (const std::bad_alloc&) {
+    tetrad::log_line(LogLevel::error, "out of memory; close other programs, or lower --context or --prefill-chunk");
+  } catch (const std::exception& error) {
+    tetrad::log_line(LogLevel::error, error.what());
+  }
+  return tetrad::cli::kFailure;
+}

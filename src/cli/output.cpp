@@ -1,0 +1,22 @@
+#include "cli/output.h"
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "base/log.h"
+
+namespace tetrad::cli {
+
+void print(std::string_view text) { write_stream(stdout, "the standard output", text); }
+
+void log_profile(Backend& backend, std::string_view phase) {
+  std::vector<OpTime> profile = backend.take_profile();
+  std::ranges::sort(profile, std::greater(), &OpTime::seconds);
+  double total = 0;
+  for (const OpTime& op : profile) total += op.seconds;
+  for (const OpTime& op : profile) {
+    log(LogLevel::debug, "{}: {:<18}{:10.1f} ms{:6.1f}%", phase, op.name, op.seconds * 1000, 100 * op.seconds / total);
+  }
+}
+
+}  // namespace tetrad::cli

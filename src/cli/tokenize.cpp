@@ -1,0 +1,16 @@
+#include <fmt/format.h>
+
+#include "checkpoint/locate.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "tokenizer/tokenizer.h"
+
+namespace tetrad::cli {
+
+void tokenize(const TokenizeArguments& arguments) {
+  const Tokenizer tokenizer(read_vocabulary(locate_model(arguments.model)));
+  const std::string text = read_stream(stdin, "the standard input", kMaxTextBytes);
+  print(fmt::format("[{}]\n", fmt::join(arguments.raw ? tokenizer.encode_raw(text) : tokenizer.encode(text), ", ")));
+}
+
+}  // namespace tetrad::cli

@@ -1,0 +1,97 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+
+#include "backend/devices.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/progress.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
+
+namespace tetrad {
+namespace {
+
+MemoryPlan check_and_plan(const Checkpoint& checkpoint, const Backend& backend, const EngineOptions& options) {
+  checkpoint.tensors->check_all_taken();
+  MemoryBudget budget = available_memory();
+  if (options.memory_bytes && *options.memory_bytes < budget.size_bytes) budget = {*options.memory_bytes, "--memory"};
+  return plan_memory({.model = checkpoint.path.string(),
+                      .use = backend.memory_use(),
+                      .window = checkpoint.config.window,
+                      .max_tokens = backend.max_tokens(),
+                      .sequences = options.sequences,
+                      .longest_context = checkpoint.config.context,
+                      .context = options.context},
+                     budget);
+}
+
+}  // namespace
+
+Engine::Engine(Checkpoint& checkpoint, const EngineOptions& options)
+    : config_(checkpoint.config),
+      threads_(options.threads ? *options.threads : default_threads()),
+      sequences_(options.sequences),
+      chunk_(std::min(options.prefill_chunk, options.context.value_or(config_.context) * sequences_)),
+      backend_(make_backend(options.device, {.threads = threads_, .max_tokens = std::max(chunk_, sequences_)})),
+      model_(checkpoint, *backend_, {0, config_.layers}, sequences_),
+      plan_(check_and_plan(checkpoint, *backend_, options)),
+      cache_(plan_.pages, config_.window) {
+  const MemoryUse use = backend_->memory_use();
+  log(LogLevel::debug, "model: {}: {}, {} layers of width {}, {} heads on {} KV heads of {}, {} experts, vocabulary {}",
+      checkpoint.path.string(), config_.architecture, config_.layers, config_.hidden, config_.heads, config_.kv_heads,
+      config_.head_dim, config_.experts, config_.vocabulary);
+  log(LogLevel::debug, "device: {}", backend_->describe());
+  log(LogLevel::debug, "memory: {} of weights, {} of scratch for {} tokens a step, up to {} of KV cache for {} tokens",
+      format_bytes(use.weights_bytes), format_bytes(use.scratch_bytes), chunk_, format_bytes(plan_.kv_bytes),
+      context());
+}
+
+void Engine::load() {
+  const Stopwatch stopwatch;
+  backend_->load(plan_.pages);
+  log(LogLevel::debug, "loaded in {:.2f} s", stopwatch.seconds());
+}
+
+void Engine::check_tokens(std::span<const Token> tokens, size_t before) const {
+  if (tokens.empty()) fail("the prompt has no tokens; give at least one");
+  if (const size_t total = before + tokens.size(); total > context()) {
+    fail("the prompt has {} tokens, but the context holds {}; shorten it{}", total, context(),
+         total <= config_.context ? fmt::format(", or pass --context {} or more", total) : "");
+  }
+  for (const Token token : tokens) {
+    if (static_cast<size_t>(token) < vocabulary()) continue;
+    fail("the token id {} is outside the model's vocabulary of {}; use the model's own tokenizer", token, vocabulary());
+  }
+}
+
+std::span<const float> Engine::step(std::span<const Feed> feeds, const std::function<void()>& after_layer) {
+  size_t tokens = 0;
+  for (const Feed& feed : feeds) {
+    check_tokens(feed.tokens, feed.sequence->size());
+    tokens += feed.tokens.size();
+  }
+  if (tokens > backend_->max_tokens() || feeds.size() > sequences_) {
+    fail("a step has {} tokens of {} sequences, and the limits are {} and {}", tokens, feeds.size(),
+         backend_->max_tokens(), sequences_);
+  }
+  const std::span<const float> logits = model_.forward(cache_.begin_step(feeds), {}, after_layer);
+  cache_.end_step(feeds);
+  return logits;
+}
+
+std::span<const float> Engine::feed(Sequence& sequence, std::span<const Token> tokens) {
+  if (tokens.size() == 1) return step({{{&sequence, tokens}}});
+  check_tokens(tokens, sequence.size());
+  Progress progress("reading the prompt", tokens.size(), Progress::Unit::tokens);
+  std::span<const float> logits;
+  while (!tokens.empty()) {
+    const Feed chunk{&sequence, tokens.first(std::min(chunk_, tokens.size())), tokens.size() <= chunk_};
+    const double tokens_per_layer = static_cast<double>(chunk.tokens.size()) / static_cast<double>(config_.layers);
+    logits = step({&chunk, 1}, [&] { progress.advance(tokens_per_layer); });
+    tokens = tokens.subspan(chunk.tokens.size());
+  }
+  return logits;
+}
+
+}  // namespace tetrad

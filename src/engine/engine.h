@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "backend/backend.h"
+#include "checkpoint/checkpoint.h"
+#include "engine/kv_cache.h"
+#include "engine/memory_plan.h"
+#include "model/model.h"
+
+namespace tetrad {
+
+struct EngineOptions {
+  std::string device = "auto";
+  std::optional<size_t> threads;       // one for each physical core
+  std::optional<size_t> context;       // the longest that the model allows and that fits
+  std::optional<size_t> memory_bytes;  // whatever is available
+  size_t prefill_chunk = 1024;         // the most tokens in one step
+  size_t sequences = 1;                // the most that exist at once
+};
+
+// A model on a back end, with its KV cache: tokens in, logits out. One thread uses it.
+class Engine {
+ public:
+  // Checks the whole checkpoint and plans the memory, in a moment and without reading a weight.
+  Engine(Checkpoint& checkpoint, const EngineOptions& options);
+
+  // Reads and packs the weights. Comes before any step.
+  void load();
+
+  size_t context() const { return plan_.context; }
+  size_t vocabulary() const { return config_.vocabulary; }
+  size_t threads() const { return threads_; }
+  Backend& backend() { return *backend_; }
+  const KvCache& cache() const { return cache_; }
+
+  // Throws unless the model has these tokens, and they fit into the context after `before` others.
+  void check_tokens(std::span<const Token> tokens, size_t before = 0) const;
+
+  // One forward pass over at most `prefill_chunk` tokens of different sequences. Returns a row of logits for each feed
+  // that wants one, valid until the next step. If it throws, the sequences are as they were.
+  std::span<const float> step(std::span<const Feed> feeds, const std::function<void()>& after_layer = {});
+
+  // Any number of tokens of one sequence, in as many steps as they take. Returns the logits after the last.
+  std::span<const float> feed(Sequence& sequence, std::span<const Token> tokens);
+
+ private:
+  ModelConfig config_;
+  size_t threads_;
+  size_t sequences_;
+  size_t chunk_;
+  std::unique_ptr<Backend> backend_;
+  Model model_;
+  MemoryPlan plan_;
+  KvCache cache_;
+};
+
+}  // namespace tetrad

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/batch.h"
+#include "engine/page_pool.h"
+
+namespace tetrad {
+
+// The tokens that a model has seen of one text, and the pages that hold their keys and values. It must not outlive its
+// cache. A copy shares the pages, so it can serve as a point to return to; only one of the two may go on.
+class Sequence {
+ public:
+  std::span<const Token> tokens() const { return tokens_; }
+  size_t size() const { return tokens_.size(); }
+
+ private:
+  friend class KvCache;
+  std::vector<Token> tokens_;
+  PerPool<std::vector<PagePool::Page>> pages_;  // by position; empty references behind the window
+};
+
+// One sequence's part of a step.
+struct Feed {
+  Sequence* sequence = nullptr;
+  std::span<const Token> tokens;
+  bool wants_logits = true;  // after its last token
+};
+
+// The bookkeeping of the paged KV cache. The keys and values themselves are the back end's.
+class KvCache {
+ public:
+  // `window` is 0 for a model without sliding layers.
+  KvCache(PerPool<size_t> pages, size_t window) : full_(pages.full), sliding_(pages.sliding), window_(window) {}
+
+  // Gives the feeds the pages that they need and lays out their step, with logits in the order of the feeds.
+  // If the pages do not suffice, it throws and nothing has changed.
+  BatchLayout begin_step(std::span<const Feed> feeds);
+
+  // Adds the tokens to their sequences, and lets go of the sliding layers' pages behind the window.
+  void end_step(std::span<const Feed> feeds) const;
+
+  PerPool<size_t> pages_in_use() const {
+    return {full_.size() - full_.free_pages(), sliding_.size() - sliding_.free_pages()};
+  }
+
+ private:
+  PagePool full_;
+  PagePool sliding_;
+  size_t window_;
+};
+
+}  // namespace tetrad

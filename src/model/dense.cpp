@@ -1,0 +1,45 @@
+// Seed-OSS, Llama, Qwen2 and Qwen3. They differ only in their biases and head norms, which the config gives.
+
+#include "model/layer.h"
+
+namespace tetrad {
+namespace {
+
+MlpWeights take_mlp(const Weights& weights) {
+  const ModelConfig& config = weights.config();
+  const TensorShape widening = {.rows = config.intermediate, .columns = config.hidden};
+  const LinearWeights gate = weights.take_linear("mlp.gate_proj", widening, config.mlp_bias);
+  const LinearWeights up = weights.take_linear("mlp.up_proj", widening, config.mlp_bias);
+  MlpWeights mlp;
+  mlp.gate_up = {interleave_rows(gate.weight, up.weight),
+                 config.mlp_bias ? interleave_rows(gate.bias, up.bias) : nullptr};
+  mlp.down =
+      weights.take_linear("mlp.down_proj", {.rows = config.hidden, .columns = config.intermediate}, config.mlp_bias);
+  return mlp;
+}
+
+class DenseLayer final : public Layer {
+ public:
+  DenseLayer(const Weights& weights, size_t layer)
+      : attention_(weights, layer, nullptr),
+        mlp_norm_(weights.norm("post_attention_layernorm", weights.config().hidden)),
+        mlp_(weights.backend().declare_mlp(take_mlp(weights))) {}
+
+  void forward(const Step& step, size_t rows) const override {
+    attention_.forward(step, rows);
+    step.ops.mlp_add(step.x.first(rows), mlp_norm_, *mlp_);
+  }
+
+ private:
+  SelfAttention attention_;
+  RmsNorm mlp_norm_;
+  const Mlp* mlp_;
+};
+
+}  // namespace
+
+std::unique_ptr<Layer> make_dense_layer(const Weights& weights, size_t layer) {
+  return std::make_unique<DenseLayer>(weights, layer);
+}
+
+}  // namespace tetrad

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "backend/backend.h"
+#include "checkpoint/config.h"
+#include "checkpoint/tensor_source.h"
+
+namespace tetrad {
+
+// What the layers share in one step. The tensors have a row for each token.
+struct Step {
+  Backend& ops;
+  const Batch& batch;
+  Tensor x;  // the residual stream
+  Tensor qkv;
+  Tensor heads;
+  Tensor rotations;
+  Routes* routes;
+};
+
+class Layer {
+ public:
+  virtual ~Layer() = default;
+
+  // Stores the keys and values of all of the step's tokens, and updates the first `rows` of the residual stream.
+  virtual void forward(const Step& step, size_t rows) const = 0;
+};
+
+// Takes tensors by their names under one prefix, and declares them to a back end.
+class Weights {
+ public:
+  Weights(const ModelConfig& config, TensorSource& tensors, Backend& backend, std::string prefix)
+      : config_(config), tensors_(tensors), backend_(backend), prefix_(std::move(prefix)) {}
+
+  const ModelConfig& config() const { return config_; }
+  Backend& backend() const { return backend_; }
+
+  WeightPtr take(const std::string& name, TensorShape shape) const { return tensors_.take(prefix_ + name, shape); }
+  LinearWeights take_linear(const std::string& name, TensorShape shape, bool bias) const;
+  const Floats* floats(const std::string& name, TensorShape shape) const {
+    return backend_.declare_floats(take(name, shape));
+  }
+  RmsNorm norm(const std::string& name, size_t size) const;
+
+ private:
+  const ModelConfig& config_;
+  TensorSource& tensors_;
+  Backend& backend_;
+  std::string prefix_;
+};
+
+// The attention half of a layer, which every architecture has.
+class SelfAttention {
+ public:
+  SelfAttention(const Weights& weights, size_t layer, const Floats* sinks);
+
+  void forward(const Step& step, size_t rows) const;
+
+ private:
+  RmsNorm norm_;
+  const Linear* qkv_;
+  HeadNorms head_norms_;
+  KvLayer* kv_;
+  const Floats* sinks_;
+  const Linear* out_;
+};
+
+std::unique_ptr<Layer> make_gpt_oss_layer(const Weights& weights, size_t layer);
+std::unique_ptr<Layer> make_dense_layer(const Weights& weights, size_t layer);
+
+}  // namespace tetrad

@@ -1,0 +1,70 @@
+#include "model/model.h"
+
+#include <fmt/core.h>
+
+#include "model/rope.h"
+
+namespace tetrad {
+namespace {
+
+std::unique_ptr<Layer> make_layer(const Weights& weights, size_t layer) {
+  switch (weights.config().family) {
+    case Family::gpt_oss: return make_gpt_oss_layer(weights, layer);
+    case Family::dense: return make_dense_layer(weights, layer);
+  }
+  __builtin_unreachable();
+}
+
+}  // namespace
+
+Model::Model(Checkpoint& checkpoint, Backend& backend, LayerRange range, size_t max_outputs)
+    : backend_(backend), batch_(backend.declare_batch()) {
+  const ModelConfig& config = checkpoint.config;
+  const size_t rows = backend.max_tokens();
+  x_ = backend.declare_tensor(rows, config.hidden);
+  qkv_ = backend.declare_tensor(rows, (config.heads + 2 * config.kv_heads) * config.head_dim);
+  heads_ = backend.declare_tensor(rows, config.heads * config.head_dim);
+  rotations_ = backend.declare_tensor(rows, config.head_dim);
+  if (config.experts > 0) routes_ = backend.declare_routes(config.experts_per_token);
+  rope_ = {backend.declare_floats(constant_weight(rope_frequencies(config.rope, config.head_dim))),
+           static_cast<float>(config.rope.magnitude)};
+
+  const Weights top(config, *checkpoint.tensors, backend, "");
+  const std::string embedding_name = "model.embed_tokens.weight";
+  const TensorShape table = {.rows = config.vocabulary, .columns = config.hidden};
+  if (range.begin == 0) embedding_ = backend.declare_embedding(top.take(embedding_name, table));
+  for (size_t layer = range.begin; layer < range.end; ++layer) {
+    layers_.push_back(
+        make_layer({config, *checkpoint.tensors, backend, fmt::format("model.layers.{}.", layer)}, layer));
+  }
+  if (range.end == config.layers) {
+    head_ = {top.norm("model.norm", config.hidden),
+             backend.declare_linear({top.take(config.tied_head ? embedding_name : "lm_head.weight", table), nullptr}),
+             backend.declare_tensor(max_outputs, config.vocabulary)};
+  }
+}
+
+std::span<const float> Model::forward(const BatchLayout& layout, std::span<const float> residual,
+                                      const std::function<void()>& after_layer) {
+  const size_t rows = layout.tokens.size();
+  const Step step{backend_, *batch_, x_.first(rows), qkv_.first(rows), heads_.first(rows), rotations_.first(rows),
+                  routes_};
+  backend_.write(*batch_, layout);
+  if (embedding_ != nullptr) {
+    backend_.embed(step.x, *embedding_, step.batch);
+  } else {
+    backend_.write(step.x, residual);
+  }
+  backend_.rotations(step.rotations, rope_, step.batch);
+  for (const auto& layer : layers_) {
+    // Of the model's last layer, a token without logits needs only its key and value.
+    layer->forward(step, head_ && layer == layers_.back() ? layout.outputs : rows);
+    if (after_layer) after_layer();
+  }
+  if (!head_) return backend_.read(step.x);
+  const Tensor logits = head_->logits.first(layout.outputs);
+  backend_.output_head(logits, {step.x, head_->norm}, *head_->linear);
+  return backend_.read(logits);
+}
+
+}  // namespace tetrad

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "checkpoint/checkpoint.h"
+#include "model/layer.h"
+
+namespace tetrad {
+
+struct LayerRange {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+// A range of a model's layers on one back end. The range that starts the model has the embedding too, and the one that
+// ends it the output head.
+class Model {
+ public:
+  // Checks the shape of every tensor in the range and declares it. The back end's `load` reads them.
+  Model(Checkpoint& checkpoint, Backend& backend, LayerRange range, size_t max_outputs);
+
+  // `residual` is what the range before returned, if there is one. The last range returns the logits,
+  // [outputs, vocabulary], and any other the residual stream. The result is valid until the next call.
+  std::span<const float> forward(const BatchLayout& layout, std::span<const float> residual = {},
+                                 const std::function<void()>& after_layer = {});
+
+ private:
+  struct Head {
+    RmsNorm norm;
+    const Linear* linear;
+    Tensor logits;
+  };
+
+  Backend& backend_;
+  Batch* batch_;
+  Tensor x_;
+  Tensor qkv_;
+  Tensor heads_;
+  Tensor rotations_;
+  Routes* routes_ = nullptr;
+  Rope rope_;
+  const Embedding* embedding_ = nullptr;
+  std::vector<std::unique_ptr<Layer>> layers_;
+  std::optional<Head> head_;
+};
+
+}  // namespace tetrad

@@ -1,0 +1,75 @@
+#include "tokenizer/vocabulary.h"
+
+#include <array>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/config.h"
+#include "checkpoint/gguf.h"
+
+namespace tetrad {
+namespace {
+
+// Printable Latin-1 characters stand for themselves, and U+0100 onwards for the 68 other bytes in order.
+constexpr std::array<int16_t, 256 + 68> kByteOfCharacter = [] {
+  std::array<int16_t, 256 + 68> bytes{};
+  size_t next_stand_in = 256;
+  for (int16_t byte = 0; byte < 256; ++byte) {
+    const bool shown = (byte > 32 && byte < 127) || (byte > 160 && byte != 173);
+    bytes[static_cast<size_t>(byte)] = shown ? byte : int16_t{-1};
+    if (!shown) bytes[next_stand_in++] = byte;
+  }
+  return bytes;
+}();
+
+// A token with a character outside the alphabet stands for itself, as in Hugging Face's decoder.
+std::string spelling_to_bytes(std::string_view spelling) {
+  std::string bytes;
+  for (size_t at = 0; at < spelling.size(); ++at) {
+    size_t character = static_cast<uint8_t>(spelling[at]);
+    if (character >= 0x80) {
+      if (character < 0xC2 || character > 0xC5 || ++at == spelling.size()) return std::string(spelling);
+      character = (character & 0x1F) << 6 | (static_cast<uint8_t>(spelling[at]) & 0x3F);
+    }
+    if (character >= kByteOfCharacter.size() || kByteOfCharacter[character] < 0) return std::string(spelling);
+    bytes += static_cast<char>(kByteOfCharacter[character]);
+  }
+  return bytes;
+}
+
+Vocabulary::Entry& entry_for(Vocabulary& vocabulary, size_t id) {
+  if (id >= kMaxVocabulary) fail("{} has the token id {}, and the limit is {}", vocabulary.origin, id, kMaxVocabulary);
+  if (id >= vocabulary.tokens.size()) vocabulary.tokens.resize(id + 1);
+  return vocabulary.tokens[id];
+}
+
+}  // namespace
+
+void Vocabulary::set_merged(size_t id, std::string_view spelling) {
+  entry_for(*this, id) = {spelling_to_bytes(spelling), Kind::merged};
+}
+
+void Vocabulary::add_merge(std::string_view left, std::string_view right) {
+  merges.emplace_back(spelling_to_bytes(left), spelling_to_bytes(right));
+}
+
+void Vocabulary::add_merge(std::string_view left_space_right) {
+  const size_t space = left_space_right.find(' ');
+  if (space == std::string_view::npos) {
+    fail("{} is damaged: the merge {} is not two tokens; download it again", origin, quote(left_space_right));
+  }
+  add_merge(left_space_right.substr(0, space), left_space_right.substr(space + 1));
+}
+
+void Vocabulary::set_added(size_t id, std::string_view text, bool special) {
+  const bool tag = text.size() > 2 && text.starts_with('<') && text.ends_with('>');
+  const Kind kind = text.empty() ? Kind::unused : special ? Kind::control : tag ? Kind::markup : Kind::word;
+  entry_for(*this, id) = {std::string(text), kind};
+}
+
+Vocabulary read_vocabulary(const fs::path& model, const GgufMetadata* gguf) {
+  if (fs::is_directory(model)) return read_json_vocabulary(model / "tokenizer.json");
+  return gguf != nullptr ? read_gguf_vocabulary(*gguf) : read_gguf_vocabulary(read_gguf_metadata(model));
+}
+
+}  // namespace tetrad
