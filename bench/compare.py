@@ -40,7 +40,9 @@ def run_tetrad(args: argparse.Namespace) -> Result:
 
 def run_peer(args: argparse.Namespace) -> Result:
     sizes = ["-p", str(args.prompt), "-n", str(args.generate), "-t", str(args.threads)]
-    tests, peak = run_json([args.peer, "-m", str(args.model), *sizes, "-r", "1", "-o", "json", *args.peer_flags.split()])
+    tests, peak = run_json(
+        [args.peer, "-m", str(args.model), *sizes, "-r", "1", "-o", "json", *args.peer_flags.split()]
+    )
     prefill = next(test["avg_ts"] for test in tests if test["n_prompt"] > 0)
     decode = next(test["avg_ts"] for test in tests if test["n_gen"] > 0)
     return Result(prefill, decode, peak)

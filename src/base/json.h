@@ -53,7 +53,7 @@ class Json {
   std::string path_;
 };
 
-// `text` as a JSON string, quotes included.
+// `text` as a JSON string in ASCII, quotes included.
 std::string json_string(std::string_view text);
 
 }  // namespace tetrad

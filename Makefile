@@ -1,0 +1,74 @@
+# Each target installs what it needs. The README says how to use them.
+BUILD ?= build
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tetrad
+VENV := $(CACHE)/venv
+SOURCES = $(shell find src tests -name '*.cpp' -o -name '*.h')
+
+# The default model is so small that it answers best when it takes few chances.
+ifndef MODEL
+MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+ARGS ?= --temperature 0.2 --max-tokens 512
+endif
+QUESTION := What is the capital of France, and what is it known for?
+
+export CCACHE_BASEDIR := $(CURDIR)
+export TETRAD_BINARY := $(abspath $(BUILD))/tetrad
+
+.PHONY: all run test test-all test-sanitizers test-processors lint format clean unit-tests python
+.NOTPARALLEL:
+
+all:
+	@tools/install-packages.sh build
+	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+	@cmake --build $(BUILD) --target tetrad
+
+run: all
+	@if [ -t 0 ]; then $(BUILD)/tetrad run "$(MODEL)" $(ARGS); \
+	else echo "> $(QUESTION)" && $(BUILD)/tetrad run "$(MODEL)" "$(QUESTION)" $(ARGS); fi
+
+unit-tests:
+	@tools/install-packages.sh build test
+	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTETRAD_TESTS=ON $(CMAKE_FLAGS)
+	@cmake --build $(BUILD)
+
+python:
+	@tools/install-packages.sh test
+	@cmp -s tests/requirements.txt "$(VENV)/requirements.txt" || { \
+	  python3 -m venv "$(VENV)" && "$(VENV)/bin/pip" install --progress-bar off -r tests/requirements.txt && \
+	  cp tests/requirements.txt "$(VENV)/requirements.txt"; }
+
+test: unit-tests python
+	$(BUILD)/tetrad_tests --gtest_brief=1
+	"$(VENV)/bin/pytest" $(ARGS_PYTEST)
+
+test-all: test test-sanitizers test-processors
+
+test-sanitizers: python
+	$(MAKE) unit-tests BUILD=build-address CMAKE_FLAGS=-DTETRAD_SANITIZE=address,undefined
+	build-address/tetrad_tests --gtest_brief=1
+	TETRAD_BINARY=$(CURDIR)/build-address/tetrad "$(VENV)/bin/pytest" -m "not heavy"
+	$(MAKE) unit-tests BUILD=build-thread CMAKE_FLAGS=-DTETRAD_SANITIZE=thread
+	setarch -R build-thread/tetrad_tests --gtest_brief=1
+
+# The same binary on an emulated x86-64 processor that has no AVX.
+test-processors: unit-tests
+ifeq ($(shell uname -m),x86_64)
+	@tools/install-packages.sh emulate
+	qemu-x86_64 -cpu Nehalem $(BUILD)/tetrad_tests --gtest_brief=1 --gtest_filter='*Ops*:Kernels*:Numbers*'
+endif
+
+lint: unit-tests python
+	@tools/install-packages.sh lint
+	clang-format --dry-run --Werror $(SOURCES)
+	"$(VENV)/bin/ruff" format --check .
+	"$(VENV)/bin/ruff" check .
+	"$(VENV)/bin/mypy"
+	"$(VENV)/bin/python" tools/tidy.py $(BUILD) --cache "$(CACHE)/tidy"
+
+format: python
+	@tools/install-packages.sh lint
+	@clang-format -i $(SOURCES)
+	"$(VENV)/bin/ruff" format .
+
+clean:
+	rm -rf build build-address build-thread

@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import checkpoints
+import pytest
+from command import tetrad
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+USERS_ENVIRONMENT = dict(os.environ)
+
+
+@pytest.fixture(autouse=True)
+def _no_hub(monkeypatch, tmp_path):
+    """No test reaches the user's cache, token or network, except through the `smollm2` fixture."""
+    for name in [name for name in os.environ if name.startswith(("HF_", "HUGGINGFACE_", "TETRAD_ISA"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """The folder of the real model."""
+    result = tetrad("pull", SMOLLM2, env=USERS_ENVIRONMENT, status=None, timeout=1800)
+    if result.returncode != 0 and any(words in result.stderr for words in ("cannot fetch", "HTTP", "HF_HUB_OFFLINE")):
+        pytest.skip(f"{SMOLLM2} cannot be downloaded: {result.stderr}")
+    assert result.returncode == 0, result.stderr
+    return Path(result.stdout.strip())
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    """A gpt-oss that is quick to write and to load."""
+    sizes = checkpoints.sizes(64, 96, 2, 1)
+    return checkpoints.random_model(
+        "gpt-oss", **sizes, num_hidden_layers=2, layer_types=None, max_position_embeddings=512
+    )
+
+
+@pytest.fixture
+def folder(tmp_path, small_model):
+    return checkpoints.write_folder(tmp_path / "model", small_model, shards=2)
+
+
+@pytest.fixture
+def gguf_file(tmp_path, small_model):
+    return checkpoints.write_gguf(tmp_path / "model.gguf", small_model)

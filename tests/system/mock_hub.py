@@ -1,0 +1,104 @@
+"""A Hugging Face Hub on loopback, with a storage host of its own for large files, and faults to order."""
+
+import hashlib
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote
+
+COMMIT = "c0" * 20
+REPOSITORY = "maker/Model"
+
+
+def is_large(name):
+    return name.endswith((".safetensors", ".gguf", ".bin"))
+
+
+def digest(name, content):
+    if is_large(name):
+        return hashlib.sha256(content).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+    def reply(self, status, headers=(), body=b""):
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(body)} | dict(headers)).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body[:100_000])
+            time.sleep(self.server.hub.pause_midway if body[100_000:] else 0)
+            self.wfile.write(body[100_000:])
+
+    def do_GET(self):
+        hub = self.server.hub
+        path = unquote(self.path.split("?")[0])
+        hub.requests.append((self.command, path, dict(self.headers)))
+        if hub.statuses:
+            return self.reply(*hub.statuses.pop(0))
+        if path.startswith(f"/api/models/{REPOSITORY}"):
+            listing = {"id": REPOSITORY, "sha": COMMIT, "siblings": [{"rfilename": name} for name in hub.files]}
+            return self.reply(200, body=json.dumps(listing).encode())
+        if path.startswith(f"/{REPOSITORY}/resolve/"):
+            return self.redirect(path.split("/", 5)[5])
+        if path.startswith(("/storage/", "/small/")):
+            return self.send_file(path.split("/", 2)[2])
+        return self.reply(404, {"X-Error-Code": "RepoNotFound"})
+
+    do_HEAD = do_GET
+
+    def redirect(self, name):
+        hub = self.server.hub
+        if not is_large(name):
+            return self.reply(307, {"Location": f"/small/{quote(name)}"})
+        linked = {"X-Linked-Etag": f'"{digest(name, hub.files[name])}"', "X-Linked-Size": len(hub.files[name])}
+        location = f"http://localhost:{hub.storage.server_port}/storage/{quote(name)}"
+        return self.reply(302, {"Location": location, "X-Repo-Commit": COMMIT} | linked)
+
+    def send_file(self, name):
+        hub = self.server.hub
+        content = hub.files[name]
+        headers = {"ETag": f'W/"{digest(name, content)}"', "X-Repo-Commit": COMMIT}
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.honours_ranges else 0
+        if start > 0:
+            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+        body = hub.on_large_body(content[start:]) if is_large(name) else content[start:]
+        self.reply(206 if start > 0 else 200, headers | {"Content-Length": len(content) - start}, body)
+        if is_large(name):
+            self.wfile.flush()
+            hub.after_large_body()
+
+
+class MockHub:
+    def __init__(self, files):
+        self.files = files
+        self.requests = []
+        self.statuses = []  # replies that come before any real one
+        self.honours_ranges = True
+        self.pause_midway = 0  # seconds
+        self.on_large_body = lambda body: body
+        self.after_large_body = lambda: None
+        self.server, self.storage = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2))
+        for server in (self.server, self.storage):
+            server.hub = self
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        self.url = f"http://127.0.0.1:{self.server.server_port}"
+
+    def downloads(self):
+        """The name and the range of each request for a file's content."""
+        gets = [(path, headers) for method, path, headers in self.requests if method == "GET"]
+        return [
+            (path.split("/", 2)[2], headers.get("Range"))
+            for path, headers in gets
+            if path.startswith(("/storage/", "/small/"))
+        ]
+
+    def close(self):
+        for server in (self.server, self.storage):
+            server.shutdown()
+            server.server_close()

@@ -1,0 +1,154 @@
+"""pull and list, against a mock of the Hub and beside the official client."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import checkpoints
+import pytest
+from command import BINARY, Terminal, refusal, tetrad
+from mock_hub import COMMIT, REPOSITORY, MockHub, digest
+
+FIRST_SHARD = "model-00000-of-00001.safetensors"
+UNNEEDED = {"README.md": b"# Model", "original/model.safetensors": b"again", "metal/model.bin": b"and again"}
+ANSWER = ("Hi", "--max-tokens", 2)
+
+
+def contents(folder, pattern="*"):
+    return {path.name: path.read_bytes() for path in folder.glob(pattern)}
+
+
+@pytest.fixture
+def hub(folder, monkeypatch):
+    hub = MockHub(contents(folder) | UNNEEDED)
+    monkeypatch.setenv("HF_ENDPOINT", hub.url + "/")
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    yield hub
+    hub.close()
+
+
+@pytest.fixture
+def cache():
+    return Path(os.environ["HF_HOME"]) / "hub/models--maker--Model"
+
+
+def pull():
+    return Path(tetrad("pull", REPOSITORY).stdout.strip())
+
+
+def official_client(code):
+    return subprocess.check_output([sys.executable, "-c", f"import huggingface_hub as hub; {code}"], text=True).strip()
+
+
+def test_pull_fetches_only_what_is_needed_and_only_once(hub, folder, cache):
+    assert pull() == cache / "snapshots" / COMMIT
+    assert contents(pull()) == contents(folder)
+    assert sorted(name for name, _ in hub.downloads()) == sorted(contents(folder))
+
+
+def test_run_downloads_once_and_then_needs_no_network(hub):
+    tetrad("run", REPOSITORY, *ANSWER)
+    hub.requests.clear()
+    tetrad("run", REPOSITORY.upper(), *ANSWER)
+    tetrad("run", f"https://huggingface.co/{REPOSITORY}", *ANSWER)
+    assert hub.requests == []
+    assert tetrad("list").stdout.splitlines()[1].split()[:2] == [REPOSITORY, "gpt_oss"]
+
+
+def test_the_cache_is_shared_with_the_official_client(hub, folder):
+    official_client(f"hub.hf_hub_download('{REPOSITORY}', '{FIRST_SHARD}')")
+    assert REPOSITORY not in tetrad("list").stdout
+    snapshot = pull()
+    assert [name for name, _ in hub.downloads()].count(FIRST_SHARD) == 1
+    found = official_client(f"print(hub.hf_hub_download('{REPOSITORY}', 'config.json', local_files_only=True))")
+    assert Path(found) == snapshot / "config.json"
+    assert official_client("print(hub.scan_cache_dir().warnings)") == "[]"
+
+
+def test_a_gguf_repository_gives_its_best_file_with_all_its_parts(hub, small_model, tmp_path):
+    first = checkpoints.write_gguf(tmp_path / "my model-MXFP4.gguf", small_model, tensors_per_part=20)
+    parts = {f"sub/{name}": content for name, content in contents(tmp_path, "*.gguf").items()}
+    hub.files = {"model-Q4_K_M.gguf": b"no", "model-F16.gguf": b"no"} | parts
+    assert pull().name == first.name
+    assert sorted(name for name, _ in hub.downloads()) == sorted(parts)
+    tetrad("run", REPOSITORY, *ANSWER, env={"HF_HUB_OFFLINE": "1"})
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_a_killed_download_never_passes_for_whole_and_resumes(hub, folder, cache, honours_ranges):
+    release = threading.Event()
+    hub.on_large_body, hub.after_large_body = lambda body: body[:50_000], release.wait
+    partial = cache / "blobs" / f"{digest(FIRST_SHARD, hub.files[FIRST_SHARD])}.incomplete"
+    with subprocess.Popen([BINARY, "pull", REPOSITORY], stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not (partial.exists() and partial.stat().st_size == 50_000):
+            time.sleep(0.01)
+        process.kill()
+    release.set()
+    assert REPOSITORY not in tetrad("list").stdout
+    assert "HF_HUB_OFFLINE" in refusal("run", REPOSITORY, *ANSWER, env={"HF_HUB_OFFLINE": "1"})
+    hub.on_large_body, hub.honours_ranges = lambda body: body, honours_ranges
+    assert contents(pull()) == contents(folder)
+    assert [first for name, first in hub.downloads() if name == FIRST_SHARD] == [None, "bytes=50000-"]
+
+
+def test_cut_connections_and_a_busy_server_are_retried(hub, folder):
+    hub.statuses = [(503,), (429,)]
+    hub.on_large_body = lambda body: body[:200_000]
+    assert contents(pull()) == contents(folder)
+    assert (FIRST_SHARD, "bytes=200000-") in hub.downloads()
+
+
+def test_a_damaged_download_is_discarded(hub, folder, cache):
+    hub.on_large_body = lambda body: body[:-1] + bytes([body[-1] ^ 1])
+    assert f"{FIRST_SHARD} of {REPOSITORY} arrived damaged" in refusal("pull", REPOSITORY)
+    blob = cache / "blobs" / digest(FIRST_SHARD, hub.files[FIRST_SHARD])
+    assert not list(blob.parent.glob(blob.name + "*"))
+    hub.on_large_body = lambda body: body
+    blob.with_suffix(".incomplete").write_bytes(b"left by a crash")
+    assert contents(pull()) == contents(folder)
+
+
+def test_two_pulls_at_once_download_each_file_once(hub, folder):
+    with ThreadPoolExecutor() as pool:
+        for snapshot in [pool.submit(pull) for _ in range(3)]:
+            assert contents(snapshot.result()) == contents(folder)
+    assert len(hub.downloads()) == len(contents(folder))
+
+
+def test_the_token_goes_to_the_hub_and_not_to_storage(hub):
+    home = Path(os.environ["HF_HOME"])
+    home.mkdir()
+    (home / "token").write_bytes(b"hf_secret\r\n")
+    pull()
+    for _, path, headers in hub.requests:
+        assert headers.get("Authorization") == (None if path.startswith("/storage/") else "Bearer hf_secret")
+
+
+def test_a_terminal_shows_progress(hub):
+    hub.pause_midway = 0.5
+    terminal = Terminal("pull", REPOSITORY)
+    terminal.read_until(f"% {FIRST_SHARD}: ")
+    terminal.read_until(COMMIT)
+    assert terminal.status() == 0
+
+
+def test_refusals(hub):
+    assert "was not found" in refusal("pull", "maker/other")
+    assert "no name on the Hub" in refusal("pull", "../../etc")
+    hub.statuses = [(403, {"X-Error-Code": "GatedRepo"})]
+    assert "HF_TOKEN" in refusal("pull", REPOSITORY)
+    hub.statuses = [(500,)] * 4
+    assert "HTTP 500" in refusal("pull", REPOSITORY)
+    hub.files["config.json"] = json.dumps({"model_type": "bert"}).encode()
+    assert 'architecture "bert"' in refusal("pull", REPOSITORY)
+    assert [name for name, _ in hub.downloads()] == ["config.json"]
+    hub.files = {"../../escape.gguf": b"x"}
+    assert "a path within the repository" in refusal("pull", REPOSITORY)
+    hub.files = {"model-Q4_K_M.gguf": b"x"}
+    assert "no GGUF file in MXFP4" in refusal("pull", REPOSITORY)

@@ -1,0 +1,188 @@
+#include "engine/engine.h"
+
+#include <cstdlib>
+#include <list>
+
+#include "backend/cpu/kernels.h"
+#include "backend/devices.h"
+#include "checkpoint/synthetic.h"
+#include "support.h"
+
+namespace tetrad {
+namespace {
+
+constexpr size_t kVocabulary = 333;
+using Logits = std::vector<float>;
+
+Checkpoint small_checkpoint(const std::string& architecture) {
+  ModelConfig config = architecture_defaults(architecture, "test");
+  config.layers = 4;
+  config.hidden = 96;
+  config.intermediate = 160;
+  config.heads = 6;
+  config.kv_heads = 2;
+  config.head_dim = 32;
+  config.vocabulary = kVocabulary;
+  config.context = 2048;
+  if (config.family == Family::gpt_oss) {
+    config.window = 40;
+    config.experts = 6;
+    config.experts_per_token = 3;
+  }
+  config.finish("test");
+  return synthetic_checkpoint(config);
+}
+
+std::unique_ptr<Engine> load(const std::string& architecture, const EngineOptions& options) {
+  Checkpoint checkpoint = small_checkpoint(architecture);
+  auto engine = std::make_unique<Engine>(checkpoint, options);
+  engine->load();
+  return engine;
+}
+
+Logits copy(std::span<const float> logits) { return {logits.begin(), logits.end()}; }
+
+// The architecture, and the instruction set or "reference".
+class SameAnswer : public testing::TestWithParam<std::tuple<std::string, std::string>> {
+ protected:
+  void TearDown() override { unsetenv("TETRAD_ISA"); }
+
+  static std::unique_ptr<Engine> engine(size_t threads, size_t chunk, size_t sequences = 1) {
+    const auto& [architecture, path] = GetParam();
+    setenv("TETRAD_ISA", path.c_str(), 1);
+    return load(architecture, {.device = path == "reference" ? path : "cpu",
+                               .threads = threads,
+                               .prefill_chunk = chunk,
+                               .sequences = sequences});
+  }
+
+  // The logits after each token, from steps of one token on one thread.
+  static std::vector<Logits> one_by_one(const std::vector<Token>& tokens) {
+    const auto alone = engine(1, 1);
+    Sequence sequence;
+    std::vector<Logits> rows;
+    for (const Token& token : tokens) rows.push_back(copy(alone->feed(sequence, {&token, 1})));
+    return rows;
+  }
+};
+
+TEST_P(SameAnswer, InAnyChunksOnAnyThreads) {
+  const std::vector<Token> tokens = random_tokens(301, 1, kVocabulary);
+  const std::vector<Logits> expected = one_by_one(tokens);
+  ASSERT_NE(expected[299], expected[300]);
+  for (const auto& [threads, chunk] : {std::pair<size_t, size_t>{1, 512}, {2, 3}, {3, 32}, {5, 47}, {2, 299}}) {
+    const auto chunked = engine(threads, chunk);
+    Sequence sequence;
+    EXPECT_EQ(copy(chunked->feed(sequence, std::span(tokens).first(300))), expected[299])
+        << threads << " threads, chunks of " << chunk;
+    EXPECT_EQ(copy(chunked->feed(sequence, std::span(tokens).last(1))), expected[300]);
+  }
+}
+
+TEST_P(SameAnswer, AmongAnyCompanionsInPagesThatOthersHaveUsed) {
+  const std::vector<Token> tokens = random_tokens(150, 2, kVocabulary);
+  const std::vector<Logits> expected = one_by_one(tokens);
+  const auto shared = engine(3, 128, 4);
+  std::mt19937 random(3);
+  std::array<Sequence, 4> sequences;
+  while (sequences[0].size() < tokens.size()) {
+    std::list<std::vector<Token>> others;
+    const size_t count = std::min<size_t>(1 + random() % 12, tokens.size() - sequences[0].size());
+    std::vector<Feed> feeds = {{&sequences[0], std::span(tokens).subspan(sequences[0].size(), count)}};
+    for (size_t i = 1; i < sequences.size(); ++i) {
+      if (random() % 5 == 0) sequences[i] = {};
+      others.push_back(random_tokens(1 + random() % 30, static_cast<unsigned>(random()), kVocabulary));
+      if (random() % 4 != 0) feeds.push_back({&sequences[i], others.back(), random() % 2 == 0});
+    }
+    std::ranges::shuffle(feeds, random);
+    const auto ours = std::ranges::find(feeds, &sequences[0], &Feed::sequence);
+    const auto row =
+        static_cast<size_t>(std::count_if(feeds.begin(), ours, [](const Feed& feed) { return feed.wants_logits; }));
+    const Logits logits = copy(shared->step(feeds).subspan(row * kVocabulary, kVocabulary));
+    ASSERT_EQ(logits, expected[sequences[0].size() - 1]) << "at " << sequences[0].size();
+  }
+}
+
+std::vector<std::string> paths() {
+  std::vector<std::string> names = {"reference"};
+  for (const cpu::Kernels* set : cpu::supported_kernels()) names.emplace_back(set->name);
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(EveryPath, SameAnswer,
+                         testing::Combine(testing::Values("gpt_oss", "qwen3"), testing::ValuesIn(paths())));
+
+TEST(Model, TwoRangesOfLayersGiveTheLogitsOfTheWhole) {
+  const std::vector<Token> tokens = random_tokens(60, 4, kVocabulary);
+  const auto whole = load("gpt_oss", {.device = "cpu"});
+  Sequence first_sequence;
+  const Logits expected = copy(whole->feed(first_sequence, tokens));
+
+  Checkpoint checkpoint = small_checkpoint("gpt_oss");
+  const auto front = make_backend("cpu", {.max_tokens = 64});
+  const auto back = make_backend("cpu", {.max_tokens = 64});
+  Model first_layers(checkpoint, *front, {0, 1}, 1);
+  Model last_layers(checkpoint, *back, {1, 4}, 1);
+  front->load({2, 2});
+  back->load({2, 2});
+  KvCache cache({2, 2}, checkpoint.config.window);
+  Sequence sequence;
+  const BatchLayout layout = cache.begin_step({{{&sequence, tokens}}});
+  EXPECT_EQ(copy(last_layers.forward(layout, first_layers.forward(layout))), expected);
+}
+
+TEST(Engine, SlidingLayersHoldOnlyTheirWindowAndAllPagesComeBack) {
+  const auto engine = load("gpt_oss", {.prefill_chunk = 100});
+  {
+    Sequence sequence;
+    engine->feed(sequence, random_tokens(2048, 5, kVocabulary));
+    EXPECT_EQ(engine->cache().pages_in_use().full, 2048 / kPageTokens);
+    EXPECT_EQ(engine->cache().pages_in_use().sliding, 2U);
+    EXPECT_THAT([&] { engine->feed(sequence, std::vector{1}); }, fails_with("2049 tokens, but the context holds 2048"));
+  }
+  EXPECT_EQ(engine->cache().pages_in_use().full, 0U);
+  EXPECT_EQ(engine->cache().pages_in_use().sliding, 0U);
+}
+
+TEST(Engine, AStepThatFailsLeavesItsSequenceUsable) {
+  const auto engine = load("gpt_oss", {});
+  const std::vector<Token> tokens = random_tokens(90, 6, kVocabulary);
+  Sequence sequence;
+  const Logits expected = copy(engine->feed(sequence, tokens));
+  sequence = {};
+  engine->feed(sequence, std::span(tokens).first(50));
+  const std::vector<Token> others = random_tokens(70, 7, kVocabulary);
+  EXPECT_THAT([&] { engine->step({{{&sequence, others}}}, [] { fail("cancelled"); }); }, fails_with("cancelled"));
+  EXPECT_THAT([&] { engine->feed(sequence, std::vector{-1}); }, fails_with("outside the model's vocabulary"));
+  EXPECT_EQ(copy(engine->feed(sequence, std::span(tokens).subspan(50))), expected);
+}
+
+TEST(KvCache, RefusesAStepThatDoesNotFitAndTakesNothing) {
+  KvCache cache({3, 0}, 0);
+  Sequence a;
+  Sequence b;
+  const std::vector<Token> tokens(2 * kPageTokens);
+  EXPECT_THAT(
+      [&] {
+        cache.begin_step({{{&a, tokens}, {&b, tokens}}});
+      },
+      fails_with("needs 4 more pages, and 3 are free"));
+  EXPECT_EQ(cache.pages_in_use().full, 0U);
+}
+
+TEST(MemoryPlan, TakesTheLongestContextThatFitsAndNamesOneWhenRefusing) {
+  constexpr size_t kMiB = size_t{1} << 20;
+  Demand demand{.model = "m", .use = {1000 * kMiB, 72 * kMiB, {kMiB, 0}}, .longest_context = 100'000};
+  EXPECT_EQ(plan_memory(demand, {1500 * kMiB, "a limit"}).context, 300 * kPageTokens);
+  EXPECT_EQ(plan_memory(demand, {99'000 * kMiB, "a limit"}).context, 100'000U);
+  EXPECT_THAT(
+      [&] {
+        plan_memory(demand, {900 * kMiB, "a limit"});
+      },
+      fails_with("a limit leaves 900.0 MiB; allow it 364.0 MiB more"));
+  demand.context = 20'000;
+  EXPECT_THAT([&] { plan_memory(demand, {1500 * kMiB, "a limit"}); }, fails_with("--context 9600 would fit"));
+}
+
+}  // namespace
+}  // namespace tetrad

@@ -1,0 +1,40 @@
+#!/bin/sh
+# Installs the Debian or Ubuntu packages of each group that is named, unless they are there already.
+# Without apt, it names them and lets the build find out what is missing.
+set -eu
+
+packages=""
+for group in "$@"; do
+  case $group in
+    build) packages="$packages g++ cmake ninja-build pkg-config ca-certificates libcli11-dev libfmt-dev
+      nlohmann-json3-dev libsimdjson-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev" ;;
+    test) packages="$packages ccache libgtest-dev libgmock-dev python3 python3-venv" ;;
+    lint) packages="$packages clang-format clang-tidy" ;;
+    emulate) packages="$packages qemu-user" ;;
+    *) echo "$0: there is no group $group" >&2 && exit 2 ;;
+  esac
+done
+
+if ! command -v apt-get >/dev/null; then
+  echo "This system has no apt. tetrad needs its equivalents of these Debian packages:" $packages >&2
+  exit 0
+fi
+
+# What is installed, and the names that it stands in for. Any of libcurl's flavours will do.
+installed=$(dpkg-query -W -f '${db:Status-Status} ${Package} ${Provides}\n' | sed -n 's/^installed //p' | tr -s ', ' '\n')
+missing=""
+for package in $packages; do
+  wanted=$package
+  [ "$package" != libcurl4-openssl-dev ] || wanted=libcurl-dev
+  printf '%s\n' "$installed" | grep -qxF "$wanted" || missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+sudo=""
+if [ "$(id -u)" != 0 ]; then
+  command -v sudo >/dev/null || { echo "As root, run: apt-get install$missing" >&2 && exit 1; }
+  sudo=sudo
+fi
+echo "Installing$missing" >&2
+$sudo apt-get update -qq || echo "Some package lists could not be updated; trying with those at hand." >&2
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing </dev/null >&2
