@@ -133,7 +133,7 @@ def test_a_model_as_transformers_5_saves_it(case_of, name, dtype, tmp_path):
 YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 64}
 VARIANTS = {
     "linear": ("smollm2", {"rope_scaling": {"type": "linear", "factor": 3.0}}),
-    "attention factor": ("smollm2", {"rope_scaling": YARN | {"attention_factor": 0.8, "beta_fast": 4, "beta_slow": 0.5}}),
+    "attention factor": ("smollm2", {"rope_scaling": YARN | {"attention_factor": 0.8, "beta_fast": 4, "beta_slow": 2}}),
     "mscale": ("smollm2", {"rope_scaling": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}}),
     "theta in the object": ("smollm2", {"rope_scaling": YARN | {"rope_theta": 500.0}}),
     "both objects": ("smollm2", {"rope_scaling": YARN, "rope_parameters": {"rope_type": "default"}}),

@@ -55,6 +55,8 @@ class Ops : public testing::TestWithParam<const cpu::Kernels*> {
 // Rounding normal values to 8 bits in blocks of 32 errs by about 0.006 of their size, and to 16 bits by 0.00002.
 constexpr double kEightBits = 0.006;
 constexpr double kSixteenBits = 0.00002;
+// An MLP rounds its activations twice, and the first error passes through both halves of the gate.
+constexpr double kMlpGrowth = 4;
 
 TEST_P(Ops, LinearKeepsStoredEightBitWeightsExact) {
   for (const size_t tokens : {1, 2, 3, 4, 5, 7, 131}) {
@@ -98,7 +100,7 @@ TEST_P(Ops, MlpMatchesAtAnySize) {
       ops.mlp_add(x, norm, *mlp);
       return read(ops, x);
     };
-    EXPECT_LT(error_of(scenario, 96), inner == 96 ? 3 * kSixteenBits : kEightBits);
+    EXPECT_LT(error_of(scenario, 96), inner == 96 ? kMlpGrowth * kSixteenBits : kEightBits);
   }
 }
 
@@ -118,8 +120,7 @@ TEST_P(Ops, ExpertsMatchUnderSkewedRoutingWithBothClampsAtWork) {
       ops.experts_add(x, norm, *routes, *experts);
       return read(ops, x);
     };
-    // The activations are rounded twice, and the first error passes through both halves of the gate.
-    EXPECT_LT(error_of(scenario, 160), 4 * kEightBits) << tokens << " tokens";
+    EXPECT_LT(error_of(scenario, 160), kMlpGrowth * kEightBits) << tokens << " tokens";
   }
 }
 
