@@ -2,13 +2,15 @@
 BUILD ?= build
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tetrad
 VENV := $(CACHE)/venv
-SOURCES = $(shell find src tests -name '*.cpp' -o -name '*.h')
+SOURCES = $(shell find src tests bench -name '*.cpp' -o -name '*.h')
 
 # The default model is so small that it answers best when it takes few chances.
-ifndef MODEL
+ifneq ($(origin MODEL),command line)
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?= --temperature 0.2 --max-tokens 512
 endif
+# Some shells leave the tilde in MODEL=~/model.gguf.
+override MODEL := $(if $(filter ~/%,$(firstword $(MODEL))),$(subst ~/,$(HOME)/,$(MODEL)),$(MODEL))
 QUESTION := What is the capital of France, and what is it known for?
 
 export CCACHE_BASEDIR := $(CURDIR)

@@ -7,7 +7,7 @@ function(tetrad_folder name)
   target_link_libraries(tetrad_${name} PUBLIC ${FOLDER_PUBLIC} PRIVATE ${FOLDER_PRIVATE})
 endfunction()
 
-tetrad_folder(base PUBLIC fmt::fmt Threads::Threads nlohmann_json::nlohmann_json)
+tetrad_folder(base PUBLIC fmt::fmt Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(tetrad_base PUBLIC TETRAD_VERSION="${PROJECT_VERSION}")
 
 tetrad_folder(checkpoint GLOB checkpoint/hub/cache.cpp PUBLIC tetrad_base)
@@ -29,12 +29,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 tetrad_folder(model PUBLIC tetrad_backend)
-tetrad_folder(engine PUBLIC tetrad_model)
-tetrad_folder(chat GLOB chat/*/*.cpp PUBLIC tetrad_engine tetrad_tokenizer)
+tetrad_folder(grammar PUBLIC tetrad_tokenizer PRIVATE PkgConfig::UTF8PROC)
+tetrad_folder(engine PUBLIC tetrad_model tetrad_grammar)
+tetrad_folder(chat GLOB chat/*/*.cpp PUBLIC tetrad_engine)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(tetrad ${cli_sources})
-target_link_libraries(tetrad PRIVATE tetrad_chat CLI11::CLI11)
+target_link_libraries(tetrad PRIVATE tetrad_chat CLI11::CLI11 PkgConfig::EDIT)
 set_target_properties(tetrad PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS tetrad)
 

@@ -2,126 +2,224 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cmath>
+#include <deque>
 
 #include "base/error.h"
 #include "base/text.h"
 
 namespace tetrad {
-namespace {
 
-void check_depth(std::string_view text, std::string_view origin) {
-  size_t depth = 0;
-  bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (c == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      at += c == '\\' ? 1 : 0;
-    } else if (c == '[' || c == '{') {
-      if (++depth > Json::kMaxDepth) fail("{} is nested deeper than the limit of {} levels", origin, Json::kMaxDepth);
-    } else if ((c == ']' || c == '}') && depth > 0) {
-      --depth;
-    }
+struct Json::Node {
+  Kind kind = Kind::null;
+  double number = 0;  // or a boolean
+  std::string text;   // a string's value, or how a number is written
+  std::string key;
+  const Node* parent = nullptr;
+  std::vector<const Node*> children;
+  std::vector<const Node*> by_key;
+
+  std::string path() const {
+    if (parent == nullptr) return "";
+    const std::string above = parent->path();
+    if (parent->kind == Kind::object) return above.empty() ? key : above + "." + key;
+    return fmt::format("{}[{}]", above, std::ranges::find(parent->children, this) - parent->children.begin());
   }
-}
 
-std::string describe(const nlohmann::json* value) {
-  if (value == nullptr) return "missing";
-  if (value->is_structured()) return fmt::format("an {}", value->type_name());
-  return value->is_string() ? quote(value->get_ref<const std::string&>()) : value->dump();
-}
-
-}  // namespace
-
-struct Json::Document {
-  nlohmann::json root;
-  std::string origin;
+  void dump(std::string& out) const {
+    if (kind != Kind::array && kind != Kind::object) {
+      out += kind == Kind::string ? json_string(text) : text;
+      return;
+    }
+    out += kind == Kind::array ? '[' : '{';
+    for (const Node* child : children) {
+      if (child != children.front()) out += ", ";
+      if (kind == Kind::object) out += json_string(child->key) + ": ";
+      child->dump(out);
+    }
+    out += kind == Kind::array ? ']' : '}';
+  }
 };
 
-Json::Json() = default;
+// Built from nlohmann's parser events. Its own ordered document inserts in linear time, and has no limits.
+class Json::Document final : public nlohmann::json_sax<nlohmann::json> {
+ public:
+  explicit Document(std::string origin) : origin_(std::move(origin)) {}
 
-Json::Json(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string path)
-    : document_(std::move(document)), value_(value), path_(std::move(path)) {}
+  const std::string& origin() const { return origin_; }
+  const Node* root() const { return &nodes_.front(); }
 
-Json Json::parse(std::string_view text, std::string origin) {
-  check_depth(text, origin);
-  auto document = std::make_shared<Document>();
-  document->origin = std::move(origin);
-  try {
-    document->root = nlohmann::json::parse(text);
-  } catch (const nlohmann::json::exception& error) {
+  bool null() override { return add(Kind::null, "null"); }
+  bool boolean(bool value) override { return add(Kind::boolean, value ? "true" : "false", value ? 1 : 0); }
+  bool number_integer(int64_t value) override {
+    return add(Kind::number, std::to_string(value), static_cast<double>(value));
+  }
+  bool number_unsigned(uint64_t value) override {
+    return add(Kind::number, std::to_string(value), static_cast<double>(value));
+  }
+  bool number_float(double value, const std::string& text) override {
+    const bool long_integer = text.find_first_of(".eE") == std::string::npos;
+    return add(Kind::number, long_integer ? text : nlohmann::json(value).dump(), value);
+  }
+  bool string(std::string& value) override { return add(Kind::string, std::move(value)); }
+  bool binary(binary_t&) override { return false; }
+  bool key(std::string& value) override {
+    key_ = std::move(value);
+    return true;
+  }
+  bool start_array(size_t) override { return open(Kind::array); }
+  bool start_object(size_t) override { return open(Kind::object); }
+  bool end_array() override {
+    open_.pop_back();
+    return true;
+  }
+
+  bool end_object() override {
+    Node& object = *open_.back();
+    std::vector<const Node*>& index = object.by_key;
+    index.assign(object.children.rbegin(), object.children.rend());
+    std::ranges::stable_sort(index, {}, &Node::key);
+    index.erase(std::unique(index.begin(), index.end(), [](const Node* a, const Node* b) { return a->key == b->key; }),
+                index.end());
+    if (index.size() < object.children.size()) {
+      std::erase_if(object.children, [&](const Node* child) {
+        return *std::ranges::lower_bound(index, child->key, {}, &Node::key) != child;
+      });
+    }
+    return end_array();
+  }
+
+  bool parse_error(size_t, const std::string&, const nlohmann::detail::exception& error) override {
     std::string_view reason = error.what();
     reason.remove_prefix(reason.find("] ") + 2);
-    fail("{} is not valid UTF-8 JSON ({}); correct it or get a fresh copy", document->origin,
-         reason.substr(0, reason.find("; last read")));
+    fail("{} is not valid UTF-8 JSON ({}); correct it or get a fresh copy", origin_,
+         reason.substr(0, std::min<size_t>(reason.find("; last read"), 200)));
   }
-  return {document, &document->root, ""};
+
+ private:
+  bool add(Kind kind, std::string text, double number = 0) {
+    if (nodes_.size() == kMaxValues) fail("{} has more than the limit of {} values", origin_, kMaxValues);
+    Node* parent = open_.empty() ? nullptr : open_.back();
+    nodes_.push_back({kind, number, std::move(text), std::exchange(key_, {}), parent});
+    if (parent != nullptr) parent->children.push_back(&nodes_.back());
+    return true;
+  }
+
+  bool open(Kind kind) {
+    if (open_.size() == kMaxDepth) fail("{} is nested deeper than the limit of {} levels", origin_, kMaxDepth);
+    add(kind, "");
+    open_.push_back(&nodes_.back());
+    return true;
+  }
+
+  std::string origin_;
+  std::deque<Node> nodes_;
+  std::vector<Node*> open_;
+  std::string key_;
+};
+
+Json Json::parse(std::string_view text, std::string origin) {
+  auto document = std::make_shared<Document>(std::move(origin));
+  nlohmann::json::sax_parse(text, document.get());
+  Json root;
+  root.node_ = document->root();
+  root.document_ = std::move(document);
+  return root;
 }
 
-bool Json::present() const { return value_ != nullptr && !value_->is_null(); }
-bool Json::is_string() const { return present() && value_->is_string(); }
-bool Json::is_array() const { return present() && value_->is_array(); }
+bool Json::is_valid(std::string_view text) { return nlohmann::json::accept(text); }
 
-Json Json::member(std::string_view key, const nlohmann::json* value) const {
-  return {document_, value, path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key)};
+Json Json::at(const Node* node) const {
+  Json place;
+  place.document_ = document_;
+  place.node_ = node;
+  return place;
 }
+
+Json::Kind Json::kind() const { return node_ != nullptr ? node_->kind : Kind::null; }
 
 Json Json::operator[](std::string_view key) const {
-  if (!present()) return member(key, nullptr);
-  if (!value_->is_object()) reject("an object");
-  const auto found = value_->find(std::string(key));
-  return member(key, found == value_->end() ? nullptr : &*found);
+  if (is_object()) {
+    const auto found =
+        std::ranges::lower_bound(node_->by_key, key, {}, [](const Node* node) { return std::string_view(node->key); });
+    if (found != node_->by_key.end() && (*found)->key == key) return at(*found);
+  } else if (present()) {
+    reject("an object");
+  }
+  Json place = at(nullptr);
+  place.ancestor_ = node_ != nullptr ? node_ : ancestor_;
+  place.missing_ = missing_.empty() ? std::string(key) : missing_ + "." + std::string(key);
+  return place;
 }
 
-bool Json::has(std::string_view key) const { return (*this)[key].value_ != nullptr; }
+bool Json::has(std::string_view key) const { return (*this)[key].node_ != nullptr; }
 
 std::vector<Json> Json::items() const {
   if (!is_array()) reject("an array");
   std::vector<Json> items;
-  for (const auto& item : *value_) items.push_back({document_, &item, fmt::format("{}[{}]", path_, items.size())});
+  items.reserve(node_->children.size());
+  for (const Node* child : node_->children) items.push_back(at(child));
   return items;
 }
 
 std::vector<std::pair<std::string, Json>> Json::members() const {
-  if (!present() || !value_->is_object()) reject("an object");
+  if (!is_object()) reject("an object");
   std::vector<std::pair<std::string, Json>> members;
-  for (auto at = value_->begin(); at != value_->end(); ++at) members.emplace_back(at.key(), member(at.key(), &*at));
+  members.reserve(node_->children.size());
+  for (const Node* child : node_->children) members.emplace_back(child->key, at(child));
   return members;
 }
 
 const std::string& Json::string() const {
   if (!is_string()) reject("a string");
-  return value_->get_ref<const std::string&>();
+  return node_->text;
 }
 
 bool Json::boolean() const {
-  if (!present() || !value_->is_boolean()) reject("true or false");
-  return value_->get<bool>();
+  if (kind() != Kind::boolean) reject("true or false");
+  return node_->number != 0;
 }
 
 double Json::number() const {
-  if (!present() || !value_->is_number()) reject("a number");
-  return value_->get<double>();
+  if (kind() != Kind::number) reject("a number");
+  return node_->number;
 }
 
 uint64_t Json::integer(uint64_t least, uint64_t most) const {
   // Through double, so that 4096.0 is accepted. That is exact up to 2^53, far past any size or id.
-  const double value = present() && value_->is_number() ? value_->get<double>() : -1;
+  const double value = kind() == Kind::number ? node_->number : -1;
   if (value < static_cast<double>(least) || value > static_cast<double>(most) || value != std::floor(value)) {
     reject(fmt::format("a whole number from {} to {}", least, most));
   }
   return static_cast<uint64_t>(value);
 }
 
-void Json::reject(std::string_view expectation) const {
-  fail("{}: {} is {}, but must be {}", document_ ? document_->origin : "JSON",
-       path_.empty() ? "the document" : quote(path_), describe(value_), expectation);
+std::string Json::dump() const {
+  if (node_ == nullptr) return "null";
+  std::string text;
+  node_->dump(text);
+  return text;
 }
 
-std::string json_string(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+std::string Json::where() const {
+  const Node* known = node_ != nullptr ? node_ : ancestor_;
+  std::string path = known != nullptr ? known->path() : "";
+  path += (path.empty() || missing_.empty() ? "" : ".") + missing_;
+  return fmt::format("{}: {}", document_ ? document_->origin() : "JSON", path.empty() ? "the document" : quote(path));
+}
+
+void Json::reject(std::string_view expectation) const {
+  const std::string value = node_ == nullptr ? "missing"
+                            : is_object()    ? "an object"
+                            : is_array()     ? "an array"
+                            : is_string()    ? quote(node_->text)
+                                             : node_->text.substr(0, 40);
+  fail("{} is {}, but must be {}", where(), value, expectation);
+}
+
+std::string json_string(std::string_view text, bool ascii) {
+  return nlohmann::json(text).dump(-1, ' ', ascii, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace tetrad

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
-
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -12,17 +10,25 @@
 namespace tetrad {
 
 // A read-only place in a JSON document. A value of the wrong kind throws an error that names the document and the
-// path to it. A missing member and a null are alike: not `present`.
+// path to it. A missing member and a null are alike: not `present`. Members keep their order, and are found in
+// logarithmic time. Of a key that occurs twice, the later counts.
 class Json {
  public:
   static constexpr size_t kMaxDepth = 128;
+  static constexpr size_t kMaxValues = size_t{4} << 20;
 
-  Json();
+  enum class Kind : uint8_t { null, boolean, number, string, array, object };
+
+  Json() = default;
   static Json parse(std::string_view text, std::string origin);
+  // Whether `text` is JSON, however deep or long.
+  static bool is_valid(std::string_view text);
 
-  bool present() const;
-  bool is_string() const;
-  bool is_array() const;
+  Kind kind() const;
+  bool present() const { return kind() != Kind::null; }
+  bool is_string() const { return kind() == Kind::string; }
+  bool is_array() const { return kind() == Kind::array; }
+  bool is_object() const { return kind() == Kind::object; }
 
   Json operator[](std::string_view key) const;
   bool has(std::string_view key) const;  // true for an explicit null too
@@ -40,20 +46,30 @@ class Json {
   bool boolean_or(bool fallback) const { return present() ? boolean() : fallback; }
   double number_or(double fallback) const { return present() ? number() : fallback; }
 
-  // Throws "<origin>: <path> is <value>, but must be <expectation>".
+  // As Python's `json.dumps(value, ensure_ascii=False)` writes it, which is what chat templates use.
+  std::string dump() const;
+
+  // The same for two views of one place, and for no others.
+  const void* identity() const { return node_; }
+
+  // `<origin>: "<path>"`
+  std::string where() const;
+  // Throws "<where> is <value>, but must be <expectation>".
   [[noreturn]] void reject(std::string_view expectation) const;
 
  private:
-  struct Document;
-  Json(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string path);
-  Json member(std::string_view key, const nlohmann::json* value) const;
+  struct Node;
+  class Document;
+  Json at(const Node* node) const;
 
   std::shared_ptr<const Document> document_;
-  const nlohmann::json* value_ = nullptr;
-  std::string path_;
+  const Node* node_ = nullptr;
+  // A missing member is known by its nearest ancestor and the rest of its path.
+  const Node* ancestor_ = nullptr;
+  std::string missing_;
 };
 
-// `text` as a JSON string in ASCII, quotes included.
-std::string json_string(std::string_view text);
+// `text` as a JSON string, quotes included. With `ascii`, nothing in it can be taken for the end of a line.
+std::string json_string(std::string_view text, bool ascii = false);
 
 }  // namespace tetrad

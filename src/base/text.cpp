@@ -65,6 +65,8 @@ std::string printable(std::string_view text) {
     const bool control = (bytes < " " && bytes != "\n" && bytes != "\t") || (bytes >= "\x7F" && bytes < "\xC2\xA0");
     if (next.state == Character::State::whole && !control) {
       shown += bytes;
+    } else if (next.state == Character::State::whole) {
+      shown += fmt::format("\\u{:04x}", static_cast<uint8_t>(bytes.back()));  // which leaves JSON valid
     } else {
       for (const char byte : bytes) shown += fmt::format("\\x{:02x}", static_cast<uint8_t>(byte));
     }

@@ -1,21 +1,82 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/json.h"
+
 namespace tetrad {
 
-enum class Role { system, user, assistant };
+struct Tool {
+  std::string name;
+  std::optional<std::string> description;
+  Json parameters;   // a JSON Schema; absent if there are none
+  Json declaration;  // as the client wrote it
+  bool strict = false;
+};
+
+// The name as a model reads and writes it: without the characters that would end it early.
+std::string wire_name(std::string_view name);
+
+struct ToolCall {
+  std::string name;
+  std::string arguments;  // JSON text
+  std::string id;
+};
+
+enum class Role { system, user, assistant, tool };
 
 struct Message {
   Role role = Role::user;
   std::string content;
   std::string reasoning;
+  std::vector<ToolCall> tool_calls;
+  // Of a tool's result: the tool, and which of its turn's calls it answers.
+  std::string tool_name;
+  size_t call_index = 0;
 };
 
+struct ToolChoice {
+  enum class Mode { automatic, none, required };
+  Mode mode = Mode::automatic;
+  std::optional<std::string> name;  // the one tool that may be called
+  bool parallel = true;
+};
+
+struct ResponseFormat {
+  std::string name;
+  std::string description;
+  Json schema;
+  bool strict = false;
+};
+
+enum class Effort { none, low, medium, high };
+
+// Everything that a prompt is rendered from, and that an answer must obey.
 struct Conversation {
   std::vector<Message> messages;
-  std::string date;  // YYYY-MM-DD; empty means today
+  std::vector<Tool> tools;
+  ToolChoice tool_choice;
+  std::optional<ResponseFormat> response_format;
+  Effort effort = Effort::medium;
+  std::optional<size_t> thinking_budget;
+
+  // For Harmony.
+  bool browser = false;
+  bool python = false;
+  std::optional<std::string> date;  // today; empty for no date
+  std::optional<std::string> identity;
+  // For Seed-OSS: write tools as JSON Schemas, not as Python.
+  bool json_tool_definitions = false;
+
+  // The tools that this turn may call.
+  std::vector<const Tool*> callable_tools() const;
+  bool must_call() const { return tool_choice.mode == ToolChoice::Mode::required; }
+  // For a format whose prompt can close the reasoning before it starts.
+  bool skips_reasoning() const { return thinking_budget ? thinking_budget == 0U : effort == Effort::none; }
+  // The messages with each run of results in the order of their calls, for a format that does not name them.
+  std::vector<const Message*> in_call_order() const;
 };
 
 }  // namespace tetrad

@@ -1,46 +1,57 @@
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <span>
-#include <string>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "chat/conversation.h"
+#include "chat/events.h"
 #include "chat/prompt.h"
 
 namespace tetrad {
 
-struct Event {
-  enum class Kind { reasoning, content };
-  Kind kind;
-  std::string text;
-};
+class TurnTerms;
 
-using OnEvent = std::function<void(const Event&)>;
-
-// Reads one turn of a model's output, in pieces of any size.
+// Reads one turn of a model's output, in pieces of any size. No output is an error.
 class Parser {
  public:
   virtual ~Parser() = default;
 
   virtual void text(std::string_view text) = 0;
   virtual void marker(Marker marker) = 0;
-  virtual void finish() {}
+  // The turn ended by itself, with any of the model's stop tokens.
+  virtual void stop() = 0;
+  // There is no more, whether the turn ended or was cut off.
+  virtual void finish() = 0;
+};
+
+struct ParserOptions {
+  // The output follows the format's grammar, so whatever only looks like a call is none.
+  bool enforced = false;
+  // The output closes a span of reasoning that it did not open.
+  bool inside_reasoning = false;
 };
 
 class ChatFormat {
  public:
   virtual ~ChatFormat() = default;
 
-  // The markers that the parser acts on, and those of them that end a turn.
+  // The markers that the parser acts on, and those that end a turn.
   virtual std::vector<Marker> markers() const = 0;
   virtual std::vector<Marker> stops() const = 0;
+  // The markers round a call, if a model may have to spell them out.
+  virtual std::vector<Marker> call_markers() const { return {}; }
+  // The marker that closes a span of reasoning, for a format that has spans.
+  virtual std::optional<Marker> reasoning_end() const { return std::nullopt; }
 
   // Ends where the assistant's next turn begins.
   virtual Prompt render(const Conversation& conversation) const = 0;
-  virtual std::unique_ptr<Parser> make_parser(OnEvent on_event) const = 0;
+  // The grammar of that turn. Returns a `grammar::Term`.
+  virtual uint32_t turn(const Conversation& conversation, TurnTerms& terms) const = 0;
+  // The parser of that turn. It refers to the conversation.
+  virtual std::unique_ptr<Parser> make_parser(const Conversation& conversation, ParserOptions options,
+                                              OnEvent on_event) const = 0;
 };
 
 }  // namespace tetrad

@@ -22,18 +22,31 @@ std::string Prompt::text() const {
 
 std::vector<Token> Prompt::tokens(const Tokenizer& tokenizer) const {
   std::vector<Token> tokens;
-  for (const auto& [marker, text] : pieces_) {
-    if (!marker.spelling.empty()) {
-      const std::optional<Token> token = tokenizer.find_added(marker.spelling);
-      if (!token)
-        fail("the model has no token {}, which this chat format needs; choose another --format, or --raw",
-             marker.spelling);
-      tokens.push_back(*token);
-    }
+  std::string text;
+  const auto flush = [&] {
     const std::vector<Token> encoded = tokenizer.encode(text);
     tokens.insert(tokens.end(), encoded.begin(), encoded.end());
+    text.clear();
+  };
+  for (const auto& [marker, text_after] : pieces_) {
+    if (const std::optional<Token> token = marker.spelling.empty() ? std::nullopt : token_of(marker, tokenizer)) {
+      flush();
+      tokens.push_back(*token);
+    } else {
+      text += marker.spelling;
+    }
+    text += text_after;
   }
+  flush();
   return tokens;
+}
+
+std::optional<Token> token_of(Marker marker, const Tokenizer& tokenizer) {
+  const std::optional<Token> token = tokenizer.find_added(marker.spelling);
+  if (!token && !marker.may_be_text) {
+    fail("the model has no token {}, which this chat format needs; choose another --format, or --raw", marker.spelling);
+  }
+  return token;
 }
 
 }  // namespace tetrad

@@ -11,6 +11,7 @@ namespace tetrad {
 // One of a format's own tokens, by its spelling.
 struct Marker {
   std::string_view spelling;
+  bool may_be_text = false;  // some of the format's models have no token for it, and spell it out
 
   bool operator==(const Marker&) const = default;
 };
@@ -31,5 +32,8 @@ class Prompt {
   };
   std::vector<Piece> pieces_{1};
 };
+
+// Throws if the model has no token for a marker that must be one.
+std::optional<Token> token_of(Marker marker, const Tokenizer& tokenizer);
 
 }  // namespace tetrad

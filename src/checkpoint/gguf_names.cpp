@@ -51,7 +51,10 @@ std::vector<std::string> gguf_models(const std::vector<std::string>& files) {
   std::vector<std::string> models;
   for (const std::string& file : files) {
     const GgufName name(file);
-    if (!name.extension.empty() && !contains(lower_case(file), "mmproj")) models.push_back(name.parts().front());
+    // Vision projectors, calibration data, and the hidden files that macOS leaves.
+    const bool other = contains(lower_case(file), "mmproj") || contains("/" + file, "/.") ||
+                       lower_case(name.stem).ends_with("imatrix") || contains("/" + lower_case(file), "/imatrix_");
+    if (!name.extension.empty() && !other) models.push_back(name.parts().front());
   }
   std::ranges::sort(models, {}, [](const std::string& file) {
     const std::array kTypes = {"mxfp4", "q8_0", "f16", "fp16", "f32"};

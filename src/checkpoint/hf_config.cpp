@@ -93,6 +93,12 @@ void check_quantization(const Json& json, const std::string& origin) {
 Json read_model_json(const fs::path& path) { return Json::parse(read_model_file(path), path.string()); }
 
 ModelConfig parse_hf_config(const Json& json, const std::string& origin) {
+  if (json["rope_ntk_beta"].present() && !json["model_type"].present()) {
+    fail(
+        "{} is from gpt-oss's original/ folder, which tetrad does not read; use `tetrad pull gpt-oss-20b` or "
+        "gpt-oss-120b",
+        origin);
+  }
   ModelConfig config = architecture_defaults(json["model_type"].string(), origin);
   check_quantization(json, origin);
   config.layers = json["num_hidden_layers"].integer(1, kMaxLayers);

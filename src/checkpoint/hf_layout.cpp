@@ -11,12 +11,14 @@ namespace {
 
 class HfTensors final : public TensorSource {
  public:
-  explicit HfTensors(TensorTable table) : table_(std::move(table)) {
+  HfTensors(TensorTable table, bool tied) : table_(std::move(table)), tied_(tied) {
     // Buffers that some exporters save, and scales for a float8 KV cache, which is not used.
     for (const char* suffix : {"rotary_emb.inv_freq", ".k_scale", ".v_scale", ".kv_scale"}) table_.ignore(suffix);
   }
 
   WeightPtr take(const std::string& name, TensorShape shape) override {
+    // Of a tied pair, some writers keep the head and not the embedding.
+    if (tied_ && name == "model.embed_tokens.weight" && !table_.has(name)) return table_.take("lm_head.weight", shape);
     if (shape.experts == 0) return table_.take(name, shape);
     const std::string stem = name.substr(0, name.rfind('.'));
     if (shape.columns == 0) return table_.take(stem + "_bias", shape);
@@ -29,6 +31,7 @@ class HfTensors final : public TensorSource {
 
  private:
   TensorTable table_;
+  bool tied_;
 };
 
 }  // namespace
@@ -42,9 +45,10 @@ Checkpoint open_hf_checkpoint(const fs::path& folder) {
   checkpoint.generation = read_hf_generation_config(folder, json);
   checkpoint.chat_template = read_hf_chat_template(folder);
   TensorTable table = read_safetensors(folder);
+  const bool tied = checkpoint.config.tied_head;
   // Like transformers, use a stored head even if the config ties it.
   if (table.has("lm_head.weight")) checkpoint.config.tied_head = false;
-  checkpoint.tensors = std::make_unique<HfTensors>(std::move(table));
+  checkpoint.tensors = std::make_unique<HfTensors>(std::move(table), tied);
   return checkpoint;
 }
 

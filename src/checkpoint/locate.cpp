@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "checkpoint/gguf_names.h"
 #include "checkpoint/hub/cache.h"
@@ -43,6 +44,7 @@ std::vector<std::string> repositories_of(std::string_view model) {
     if (model.starts_with(prefix)) model.remove_prefix(prefix.size());
   }
   if (model.ends_with('/')) model.remove_suffix(1);
+  if (model.ends_with("/tree/main")) model = model.substr(0, model.rfind("/tree/"));
   const bool file = lower_case(model).ends_with(".gguf") || lower_case(model).ends_with(".safetensors");
   return hub::is_repository_name(model) && !file ? std::vector{std::string(model)} : std::vector<std::string>();
 }
@@ -103,20 +105,27 @@ fs::path model_at(const fs::path& path) {
 
 }  // namespace
 
-fs::path locate_model(const std::string& model) {
+fs::path locate_model(const std::string& model, const hub::PullOptions& download) {
   if (fs::exists(model)) return model_at(model);
   const std::vector<std::string> repositories = repositories_of(model);
   for (const std::string& repository : repositories) {
     for (const CachedModel& cached : cached_models_of(repository)) {
       if (!names_unread_type(cached.path.filename().string())) return cached.path;
     }
+    for (const fs::path& snapshot : hub::CachedRepository(repository).snapshots()) {
+      if (download.tokenizer_only && fs::exists(snapshot / "tokenizer.json")) return snapshot;
+    }
   }
-  // `models/mine` is a mistyped path, not a repository, where a folder `models` exists.
-  if (repositories.empty() || fs::is_directory(fs::path(model).parent_path())) {
+  if (repositories.empty()) {
     fail("{} does not exist; give a model's folder, a .gguf file, a Hub name such as Qwen/Qwen3-0.6B, or one of {}",
          model, fmt::join(short_names(), ", "));
   }
-  return hub::pull(repositories.front());
+  // `models/mine` is more likely a mistyped path than a repository, where a folder `models` exists.
+  if (const fs::path folder = fs::path(model).parent_path(); fs::is_directory(folder)) {
+    fail("{0} does not exist in the folder {1}; if it is a name on the Hub, run `tetrad pull {0}` first", model,
+         folder.string());
+  }
+  return hub::pull(repositories.front(), download);
 }
 
 std::string repository_of(const std::string& model) {
@@ -145,7 +154,11 @@ std::string model_name(const fs::path& path) {
 std::vector<CachedModel> cached_models() {
   std::vector<CachedModel> models;
   for (const std::string& repository : hub::cached_repositories()) {
-    std::ranges::copy(cached_models_of(repository), std::back_inserter(models));
+    try {
+      std::ranges::copy(cached_models_of(repository), std::back_inserter(models));
+    } catch (const std::runtime_error& error) {
+      log(LogLevel::warning, "leaving out {}: {}", repository, error.what());
+    }
   }
   return models;
 }

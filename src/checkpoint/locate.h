@@ -5,12 +5,13 @@
 #include <vector>
 
 #include "base/file.h"
+#include "checkpoint/hub/pull.h"
 
 namespace tetrad {
 
 // The folder or GGUF file that MODEL on the command line stands for: a path, a Hub name, or a short name. A Hub model
 // that the cache holds whole needs no network, and any other is downloaded.
-fs::path locate_model(const std::string& model);
+fs::path locate_model(const std::string& model, const hub::PullOptions& download = {});
 
 // The Hub repository that a Hub name, a Hub address or a short name stands for.
 std::string repository_of(const std::string& model);

@@ -1,40 +1,49 @@
 #include "cli/answer_printer.h"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/output.h"
 
 namespace tetrad::cli {
+namespace {
+
+std::string json_of(const ToolCall& call) {
+  // In valid JSON these can only be white space.
+  std::string arguments = call.arguments;
+  std::ranges::replace_if(
+      arguments, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+  return fmt::format(R"({{"name": {}, "arguments": {}}})", json_string(call.name), arguments);
+}
+
+}  // namespace
 
 void AnswerPrinter::print(const Event& event) {
-  std::string_view text = event.text;
-  if (part_ != event.kind) {
-    if (!verbatim_) text.remove_prefix(std::min(text.find_first_not_of('\n'), text.size()));
-    if (text.empty()) return;
-    finish();
-    part_ = event.kind;
-  }
-  const size_t end = verbatim_ ? text.size() : text.find_last_not_of('\n') + 1;
-  if (end > 0) write(std::exchange(held_newlines_, "").append(text.substr(0, end)));
-  held_newlines_ += text.substr(end);
+  if (part_ != event.kind || event.kind == Event::Kind::tool_call) finish();
+  part_ = event.kind;
+  write(event.kind == Event::Kind::tool_call ? json_of(event.call) : event.text);
 }
 
 void AnswerPrinter::finish() {
   if (part_) write("\n");
   part_.reset();
-  held_newlines_.clear();
 }
 
-// A model must not be able to send commands to a terminal.
 void AnswerPrinter::write(std::string_view text) const {
-  if (part_ == Event::Kind::content) return cli::print(isatty(STDOUT_FILENO) != 0 ? printable(text) : text);
+  if (part_ != Event::Kind::reasoning) return cli::print(text);
   write_stream(stderr, "the standard error",
                isatty(STDERR_FILENO) != 0 ? "\x1b[2m" + printable(text) + "\x1b[0m" : text);
+}
+
+std::string json_members(const Message& message) {
+  std::string calls;
+  for (const ToolCall& call : message.tool_calls) calls += (calls.empty() ? "" : ", ") + json_of(call);
+  return fmt::format(R"("reasoning": {}, "content": {}, "tool_calls": [{}])", json_string(message.reasoning),
+                     json_string(message.content), calls);
 }
 
 }  // namespace tetrad::cli

@@ -3,26 +3,24 @@
 #include <optional>
 #include <string>
 
-#include "chat/format.h"
+#include "chat/events.h"
 
 namespace tetrad::cli {
 
-// Streams a turn to the user: the answer to stdout and the reasoning to stderr, dimmed on a terminal. Each part ends
-// with one newline.
+// Streams a turn to the user: the answer and calls to stdout, and the reasoning to stderr, dimmed on a terminal.
+// Each part ends with a newline, and a call is one line of JSON.
 class AnswerPrinter {
  public:
-  // Unless `verbatim`, the blank lines that a model writes round each part are dropped.
-  explicit AnswerPrinter(bool verbatim) : verbatim_(verbatim) {}
-
   void print(const Event& event);
   void finish();
 
  private:
   void write(std::string_view text) const;
 
-  bool verbatim_;
   std::optional<Event::Kind> part_;
-  std::string held_newlines_;
 };
+
+// `"reasoning": "", "content": "", "tool_calls": [{"name": "", "arguments": {}}]`
+std::string json_members(const Message& message);
 
 }  // namespace tetrad::cli

@@ -11,6 +11,7 @@
 #include "checkpoint/synthetic.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "engine/open_model.h"
 
 namespace tetrad::cli {
 namespace {
@@ -92,7 +93,7 @@ size_t peak_memory_bytes() {
 void bench(const BenchArguments& arguments) {
   const bool synthetic = !arguments.synthetic.empty();
   Checkpoint checkpoint = synthetic ? synthetic_checkpoint(synthetic_config(arguments.synthetic))
-                                    : open_checkpoint(locate_model(arguments.model));
+                                    : open_model(arguments.model, arguments.engine);
   checkpoint.gguf.reset();
   const std::string name = synthetic ? "synthetic " + arguments.synthetic : model_name(checkpoint.path);
   const size_t tokens = std::max<size_t>(arguments.depth + arguments.prompt + arguments.generate, 1);

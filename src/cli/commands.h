@@ -30,6 +30,14 @@ struct RunArguments {
   std::optional<std::string> format;
   std::optional<size_t> max_tokens;
   std::optional<size_t> logprobs;
+  std::optional<std::string> effort;
+  int64_t thinking_budget = -1;
+  std::optional<std::string> tools;
+  std::optional<std::string> tool_choice;
+  std::optional<std::string> schema;
+  bool strict = false;
+  bool no_enforce = false;
+  bool json = false;
   bool raw = false;
   SamplingArguments sampling;
   EngineOptions engine;
@@ -63,6 +71,18 @@ struct TokenizeArguments {
   bool raw = false;
 };
 void tokenize(const TokenizeArguments& arguments);
+
+struct RenderArguments {
+  std::string format;
+  std::optional<std::string> model;
+};
+void render(const RenderArguments& arguments);
+
+struct ParseArguments {
+  std::string format;
+  std::optional<std::string> tools;
+};
+void parse(const ParseArguments& arguments);
 
 void pull(const std::string& model);
 void list();

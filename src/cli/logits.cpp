@@ -1,18 +1,16 @@
 #include "base/error.h"
 #include "base/json.h"
-#include "checkpoint/locate.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "engine/open_model.h"
+#include "engine/sampler.h"
 
 namespace tetrad::cli {
 namespace {
 
-constexpr size_t kMaxTokenFileBytes = size_t{16} << 20;
-
 std::vector<Token> read_tokens(const std::string& path, size_t vocabulary) {
-  const std::string text = read_stream(open_stream(path, "rb").get(), path, kMaxTokenFileBytes);
   std::vector<Token> tokens;
-  for (const Json& id : Json::parse(text, path).items())
+  for (const Json& id : read_json_argument(path).items())
     tokens.push_back(static_cast<Token>(id.integer(0, vocabulary - 1)));
   return tokens;
 }
@@ -29,7 +27,7 @@ std::string npy_header(size_t rows, size_t columns) {
 }  // namespace
 
 void logits(const LogitsArguments& arguments) {
-  Checkpoint checkpoint = open_checkpoint(locate_model(arguments.model));
+  Checkpoint checkpoint = open_model(arguments.model, arguments.engine);
   Engine engine(checkpoint, arguments.engine);
   const std::vector<Token> tokens = read_tokens(arguments.tokens, engine.vocabulary());
   engine.check_tokens(tokens);
@@ -43,6 +41,7 @@ void logits(const LogitsArguments& arguments) {
   Sequence sequence;
   const auto feed = [&](size_t count) {
     const std::span<const float> row = engine.feed(sequence, std::span(tokens).subspan(sequence.size(), count));
+    check_finite(row);
     write_stream(out.get(), arguments.out, {reinterpret_cast<const char*>(row.data()), row.size_bytes()});
   };
   feed(prefill);

@@ -70,6 +70,16 @@ std::map<Token, double> parse_logit_bias(const std::vector<std::string>& entries
   return biases;
 }
 
+CLI::Option* add_text(CLI::App& command, const std::string& name, std::optional<std::string>& target,
+                      const std::string& help) {
+  return command.add_option_function<std::string>(
+      name, [&](const std::string& text) { target = text; }, help);
+}
+
+CLI::Option* one_of(CLI::Option* option, const std::vector<std::string>& names) {
+  return option->transform(CLI::IsMember(names, CLI::ignore_case))->type_name("");
+}
+
 CLI::Option* add_model(CLI::App& command, std::string& model) {
   return command
       .add_option("MODEL", model,
@@ -78,9 +88,8 @@ CLI::Option* add_model(CLI::App& command, std::string& model) {
 }
 
 void add_engine_options(CLI::App& command, EngineOptions& options) {
-  command.add_option("--device", options.device, "Where the model runs; reference is slow, plain float32")
-      ->transform(CLI::IsMember(device_names(), CLI::ignore_case))
-      ->type_name("");
+  one_of(command.add_option("--device", options.device, "Where the model runs; reference is slow, plain float32"),
+         device_names());
   add_number<size_t>(command, "--threads", options.threads, 1, 1024, "Default: one for each physical core");
   add_number<size_t>(command, "--context", options.context, 1, kMaxContext,
                      "The most tokens in a conversation. Default: as many as fit");
@@ -130,6 +139,7 @@ class CommandLine {
     add_bench();
     add_logits();
     add_tokenize();
+    add_render_and_parse();
   }
 
   int execute(int argc, char** argv) {
@@ -144,7 +154,10 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       const std::string command =
           app_.get_subcommands().empty() ? "" : app_.get_subcommands().front()->get_name() + " ";
-      log(LogLevel::error, "{}; see `tetrad {}--help`", error.what(), command);
+      const bool unquoted =
+          run_.prompt && dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr && !contains(error.what(), "--");
+      log(LogLevel::error, "{}; {}see `tetrad {}--help`", error.what(), unquoted ? "put the prompt in quotes, or " : "",
+          command);
       return kWrongUsage;
     }
     return 0;
@@ -169,17 +182,32 @@ class CommandLine {
     CLI::App& command = add_command("run", "Answer a prompt, or chat",
                                     "tetrad run gpt-oss-20b \"Why is the sky blue?\"", [&] { run(run_); });
     add_model(command, run_.model)->required();
-    const auto add_text = [&](const char* name, std::optional<std::string>& target, const char* help) {
-      return command.add_option_function<std::string>(
-          name, [&](const std::string& text) { target = text; }, help);
-    };
-    add_text("PROMPT", run_.prompt, "Default: the standard input, or a chat if that is a terminal")->type_name("");
-    CLI::Option* system = add_text("--system", run_.system, "Instructions for the model");
-    add_text("--format", run_.format, "Override the chat format that the model's template implies")
-        ->transform(CLI::IsMember(format_names(), CLI::ignore_case))
+    add_text(command, "PROMPT", run_.prompt, "Default: the standard input, or a chat if that is a terminal")
         ->type_name("");
-    command.add_flag("--raw", run_.raw, "Continue the prompt as it is, control tokens included, with no chat format")
-        ->excludes(system);
+    CLI::Option* raw = command.add_flag("--raw", run_.raw,
+                                        "Continue the prompt as it is, control tokens included, with no chat format");
+    add_text(command, "--system", run_.system, "Instructions for the model")->excludes(raw);
+    one_of(add_text(command, "--format", run_.format, "Override the chat format that the model's template implies"),
+           format_names());
+    one_of(
+        add_text(command, "--effort", run_.effort, "How much gpt-oss reasons; none turns other models' reasoning off"),
+        {"none", "minimal", "low", "medium", "high", "xhigh", "max"})
+        ->excludes(raw);
+    add_number<int64_t>(command, "--thinking-budget", run_.thinking_budget, -1, UINT32_MAX,
+                        "End the reasoning after N tokens. Default: -1, no limit")
+        ->excludes(raw);
+    add_text(command, "--tools", run_.tools, "A JSON list of the tools that the model may call")
+        ->type_name("FILE")
+        ->excludes(raw);
+    add_text(command, "--tool-choice", run_.tool_choice, "auto (the default), none, required, or a tool's name")
+        ->excludes(raw);
+    add_text(command, "--schema", run_.schema, "A JSON Schema that the answer must follow")
+        ->type_name("FILE")
+        ->excludes(raw);
+    command.add_flag("--strict", run_.strict, "Refuse a schema keyword that cannot be enforced, instead of warning");
+    command.add_flag("--no-enforce", run_.no_enforce,
+                     "Let the model write anything: tools, schema and budget are then only asked for");
+    command.add_flag("--json", run_.json, "Print the whole turn as one JSON object");
     add_number<size_t>(command, "--max-tokens", run_.max_tokens, 1, SIZE_MAX,
                        "Stop after N tokens, reasoning included");
     add_number<size_t>(command, "--logprobs", run_.logprobs, 0, 100,
@@ -241,12 +269,28 @@ class CommandLine {
                      "Read it as `run --raw` does: spellings of control tokens become those tokens");
   }
 
+  void add_render_and_parse() {
+    CLI::App& rendering = add_command("render", "Turn a Chat Completions request on the standard input into its prompt",
+                                      "tetrad render --format harmony < request.json", [&] { render(render_); });
+    one_of(rendering.add_option("--format", render_.format, "The chat format"), format_names())->required();
+    add_text(rendering, "--model", render_.model, "Follow this model's kind of ChatML. Default: Qwen3's")
+        ->type_name("MODEL");
+    CLI::App& parsing =
+        add_command("parse", "Turn a model's raw output on the standard input into reasoning, content and calls",
+                    "tetrad parse --format harmony --tools tools.json < output.txt", [&] { parse(parse_); });
+    one_of(parsing.add_option("--format", parse_.format, "The chat format"), format_names())->required();
+    add_text(parsing, "--tools", parse_.tools, "The request's tools, for repairing names and typing parameters")
+        ->type_name("FILE");
+  }
+
   CLI::App app_{"Runs gpt-oss, Seed-OSS and small dense models.", "tetrad"};
   RunArguments run_;
   std::string pull_model_;
   BenchArguments bench_;
   LogitsArguments logits_;
   TokenizeArguments tokenize_;
+  RenderArguments render_;
+  ParseArguments parse_;
 };
 
 }  // namespace

@@ -1,13 +1,23 @@
 #include "cli/output.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/text.h"
+#include "chat/request.h"
 
 namespace tetrad::cli {
 
-void print(std::string_view text) { write_stream(stdout, "the standard output", text); }
+Json read_json_argument(const std::string& path) {
+  return Json::parse(read_stream(open_stream(path, "rb").get(), path, kMaxRequestBytes), path);
+}
+
+void print(std::string_view text) {
+  write_stream(stdout, "the standard output", isatty(STDOUT_FILENO) != 0 ? printable(text) : text);
+}
 
 void log_profile(Backend& backend, std::string_view phase) {
   std::vector<OpTime> profile = backend.take_profile();

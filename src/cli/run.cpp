@@ -1,33 +1,33 @@
+#include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <iostream>
+#include <csignal>
 #include <random>
+#include <set>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "chat/formats.h"
-#include "chat/token_reader.h"
+#include "chat/chat_model.h"
+#include "chat/request.h"
 #include "checkpoint/locate.h"
 #include "cli/answer_printer.h"
 #include "cli/commands.h"
+#include "cli/line_editor.h"
 #include "cli/output.h"
-#include "engine/generate.h"
+#include "engine/open_model.h"
 
 namespace tetrad::cli {
 namespace {
 
-class RawParser final : public Parser {
- public:
-  explicit RawParser(OnEvent on_event) : on_event_(std::move(on_event)) {}
-  void text(std::string_view text) override { on_event_({Event::Kind::content, std::string(text)}); }
-  void marker(Marker) override {}
+std::atomic<bool> interrupted = false;
 
- private:
-  OnEvent on_event_;
-};
+// Without SA_RESTART, so that Ctrl-C also wakes the line editor.
+void catch_interrupts() {
+  struct sigaction action {};
+  action.sa_handler = [](int) { interrupted = true; };
+  sigaction(SIGINT, &action, nullptr);
+}
 
 SamplingOptions sampling_options(const SamplingArguments& given, const GenerationConfig& config) {
   SamplingOptions options = SamplingOptions::defaults(config);
@@ -43,126 +43,188 @@ SamplingOptions sampling_options(const SamplingArguments& given, const Generatio
   return options;
 }
 
+Conversation opening_conversation(const RunArguments& arguments) {
+  Conversation conversation;
+  if (arguments.system) conversation.messages.push_back({Role::system, *arguments.system});
+  conversation.effort = parse_effort(arguments.effort.value_or("medium")).value_or(Effort::medium);
+  if (arguments.thinking_budget >= 0) conversation.thinking_budget = static_cast<size_t>(arguments.thinking_budget);
+  if (arguments.tools) add_tools(read_json_argument(*arguments.tools), conversation);
+  set_tool_choice(arguments.tool_choice.value_or("auto"), conversation);
+  if (arguments.schema) conversation.response_format = parse_response_format(read_json_argument(*arguments.schema));
+  for (Tool& tool : conversation.tools) tool.strict = tool.strict || arguments.strict;
+  if (auto& format = conversation.response_format) format->strict = format->strict || arguments.strict;
+  return conversation;
+}
+
+std::string logprob_line(Token token, const Logprobs& logprobs, const Tokenizer& tokenizer) {
+  const auto fields = [&](Token id, double logprob) {
+    return fmt::format(R"("id": {}, "token": {}, "logprob": {:.6f})", id, json_string(tokenizer.bytes(id), true),
+                       logprob);
+  };
+  std::string top;
+  for (const auto& [id, logprob] : logprobs.top)
+    top += fmt::format("{}{{{}}}", top.empty() ? "" : ", ", fields(id, logprob));
+  return fmt::format(R"({{{}, "top": [{}]}})", fields(token, logprobs.chosen), top);
+}
+
+std::string json_line(const Message& reply, const Generation& generation) {
+  const char* finish = generation.finish == Finish::cancelled ? "cancelled"
+                       : generation.finish != Finish::stop    ? "length"
+                       : reply.tool_calls.empty()             ? "stop"
+                                                              : "tool_calls";
+  return fmt::format(
+      R"({{{}, "finish_reason": "{}", "usage": {{"prompt_tokens": {}, "cached_tokens": {}, "completion_tokens": {}}}}})"
+      "\n",
+      json_members(reply), finish, generation.prompt_tokens, generation.cached_tokens, generation.generated_tokens);
+}
+
+std::string speed_line(const Generation& generation) {
+  const auto rate = [](size_t tokens, double seconds) {
+    return tokens == 0 ? "" : fmt::format(" at {:.1f} tok/s", static_cast<double>(tokens) / seconds);
+  };
+  if (generation.generated_tokens == 0) return "[stopped]";
+  const size_t fresh = generation.prompt_tokens - generation.cached_tokens;
+  return fmt::format("[{} tokens in{}{}, {} out{}{}]", fresh, rate(fresh, generation.prefill_seconds),
+                     generation.cached_tokens > 0 ? fmt::format(" after {} cached", generation.cached_tokens) : "",
+                     generation.generated_tokens, rate(generation.generated_tokens - 1, generation.decode_seconds),
+                     generation.finish == Finish::max_tokens  ? "; stopped by --max-tokens"
+                     : generation.finish == Finish::cancelled ? "; stopped"
+                                                              : "");
+}
+
 class Run {
  public:
-  Run(const RunArguments& arguments, Checkpoint checkpoint)
+  Run(const RunArguments& arguments, Conversation conversation, Checkpoint checkpoint)
       : arguments_(arguments),
+        conversation_(std::move(conversation)),
         name_(model_name(checkpoint.path)),
         engine_(checkpoint, arguments.engine),
-        tokenizer_(read_vocabulary(checkpoint.path, checkpoint.gguf.get())),
-        options_{sampling_options(arguments.sampling, checkpoint.generation), checkpoint.generation.stop_tokens,
-                 arguments.max_tokens} {
-    options_.sampling.check(engine_.vocabulary());
-    const auto format = arguments.format ? arguments.format : detect_format(checkpoint.chat_template, tokenizer_);
-    if (format) {
-      format_ = make_format(*format, checkpoint.chat_template);
-      std::ranges::copy(tokens_of(format_->stops(), tokenizer_), std::back_inserter(options_.stop_tokens));
-    } else if (!arguments.raw) {
-      fail(
-          "{} has a chat template that tetrad does not know; pass --format harmony, seed-oss or chatml, or --raw to "
-          "continue plain text",
-          checkpoint.path.string());
-    }
-    if (arguments.system) conversation_.messages.push_back({Role::system, *arguments.system, ""});
+        model_(checkpoint, arguments.format),
+        options_{.sampling = sampling_options(arguments.sampling, checkpoint.generation),
+                 .max_tokens = arguments.max_tokens,
+                 .cancel = &interrupted} {
     const SamplingOptions& sampling = options_.sampling;
+    try {
+      sampling.check(engine_.vocabulary());
+    } catch (const Error& error) {
+      fail("{}; correct the flag, or pass it to override the settings in {}", error.what(), checkpoint.path.string());
+    }
     log(LogLevel::debug, "format: {}; temperature {:g}, top-k {}, top-p {:g}, min-p {:g}, seed {}",
-        format.value_or("none"), sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p, sampling.seed);
+        model_.format_name().value_or("none"), sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
+        sampling.seed);
   }
 
   void answer_once(const std::string& question) {
-    const std::vector<Token> prompt = prompt_for(question);
+    conversation_.messages.push_back({Role::user, question});
+    const Turn turn = prepare();
     engine_.load();
-    answer(prompt);
+    answer(turn);
   }
 
   void chat() {
+    if (!arguments_.raw) prepare();  // finds the faults in tools and schemas before the weights load
     engine_.load();
-    log(LogLevel::info, "Chatting with {}. Ctrl-D or /exit ends it.", name_);
-    for (std::string line; std::fputs("> ", stderr), std::getline(std::cin, line) && trim(line) != "/exit";) {
-      if (trim(line).empty()) continue;
+    log(LogLevel::info,
+        "Chatting with {}. \"\"\" starts and ends several lines, Ctrl-C stops an answer, /clear starts anew, and "
+        "Ctrl-D leaves.",
+        name_);
+    catch_interrupts();
+    const size_t opening = conversation_.messages.size();
+    LineEditor editor;
+    for (std::optional<std::string> line; (line = editor.read_message("> ")) && trim(*line) != "/exit";) {
+      if (trim(*line) == "/clear") conversation_.messages.resize(opening);
+      if (trim(*line).empty() || trim(*line) == "/clear") continue;
+      const size_t before = conversation_.messages.size();
       try {
-        Message reply = answer(prompt_for(line));
-        conversation_.messages.push_back({Role::user, line, ""});
-        conversation_.messages.push_back(std::move(reply));
+        conversation_.messages.push_back({Role::user, *line});
+        take_turns(editor);
       } catch (const Error& error) {
         log_line(LogLevel::error, error.what());
+        conversation_.messages.resize(before);
       }
     }
   }
 
  private:
-  std::vector<Token> prompt_for(const std::string& question) const {
-    Conversation asked = conversation_;
-    asked.messages.push_back({Role::user, question, ""});
-    std::vector<Token> prompt =
-        arguments_.raw ? tokenizer_.encode_raw(question) : format_->render(asked).tokens(tokenizer_);
-    engine_.check_tokens(prompt);
-    return prompt;
+  // Goes on for as long as the model calls tools and the user gives their results.
+  void take_turns(LineEditor& editor) {
+    const ToolChoice choice = conversation_.tool_choice;
+    for (bool first = true;; first = false) {
+      interrupted = false;
+      // A required call is required once, or no answer could ever follow its result.
+      if (!first && choice.mode == ToolChoice::Mode::required) conversation_.tool_choice = {};
+      const Turn turn = prepare();
+      conversation_.tool_choice = choice;
+      const Message reply = answer(turn);
+      conversation_.messages.push_back(reply);
+      if (reply.tool_calls.empty()) return;
+      for (size_t i = 0; i < reply.tool_calls.size(); ++i) {
+        const std::string& name = reply.tool_calls[i].name;
+        const std::optional<std::string> result = editor.read_message(printable(name) + " returns> ");
+        if (!result || result->empty()) return;
+        conversation_.messages.push_back({.role = Role::tool, .content = *result, .tool_name = name, .call_index = i});
+      }
+    }
   }
 
-  Message answer(const std::vector<Token>& prompt) {
-    Message reply{Role::assistant, "", ""};
-    AnswerPrinter printer(arguments_.raw);
-    const OnEvent on_event = [&](const Event& event) {
-      (event.kind == Event::Kind::content ? reply.content : reply.reasoning) += event.text;
-      printer.print(event);
-    };
-    const std::unique_ptr<Parser> parser =
-        arguments_.raw ? std::make_unique<RawParser>(on_event) : format_->make_parser(on_event);
-    TokenReader reader(tokenizer_, arguments_.raw ? std::vector<Marker>() : format_->markers(), *parser);
+  Turn prepare() {
+    Turn turn = arguments_.raw ? model_.prepare_raw(conversation_.messages.back().content, options_)
+                               : model_.prepare(conversation_, options_, !arguments_.no_enforce);
+    for (const std::string& warning : turn.warnings) {
+      if (warned_.insert(warning).second) log_line(LogLevel::warning, warning);
+    }
+    engine_.check_tokens(turn.prompt);
+    return turn;
+  }
+
+  Message answer(const Turn& turn) {
+    Message reply{Role::assistant};
+    AnswerPrinter printer;
     std::vector<std::string> logprob_lines;
     bool first = true;
-    const Generation generation = generate(engine_, prompt, options_, [&](Token token, std::span<const float> logits) {
+    const OnEvent on_event = [&](const Event& event) {
+      append(event, reply);
+      if (!arguments_.json) printer.print(event);
+    };
+    const OnToken on_token = [&](Token token, std::span<const float> logits) {
       if (std::exchange(first, false)) log_profile(engine_.backend(), "prefill");
       if (arguments_.logprobs)
-        logprob_lines.push_back(describe(token, compute_logprobs(logits, token, *arguments_.logprobs)));
-      if (std::ranges::count(options_.stop_tokens, token) == 0) reader.push(token);
-    });
-    reader.finish();
-    printer.finish();
-    for (const std::string& line : logprob_lines) log_line(LogLevel::info, line);
-    report(generation);
-    reply.content = trim(reply.content);
-    return reply;
-  }
-
-  std::string describe(Token token, const Logprobs& logprobs) const {
-    const auto fields = [&](Token id, double logprob) {
-      return fmt::format(R"("id": {}, "token": {}, "logprob": {:.6f})", id, json_string(tokenizer_.bytes(id)), logprob);
+        logprob_lines.push_back(
+            logprob_line(token, compute_logprobs(logits, token, *arguments_.logprobs), model_.tokenizer()));
     };
-    std::string top;
-    for (const auto& [id, logprob] : logprobs.top)
-      top += fmt::format("{}{{{}}}", top.empty() ? "" : ", ", fields(id, logprob));
-    return fmt::format(R"({{{}, "top": [{}]}})", fields(token, logprobs.chosen), top);
-  }
-
-  void report(const Generation& generation) {
+    const Generation generation =
+        model_.answer(transcript_, turn, arguments_.raw ? nullptr : &conversation_, on_event, on_token);
+    printer.finish();
+    if (arguments_.json) print(json_line(reply, generation));
+    for (const std::string& line : logprob_lines) log_line(LogLevel::info, line);
     log_profile(engine_.backend(), "decode");
     if (generation.finish == Finish::context_full) {
       log(LogLevel::warning, "the answer was cut short: it filled the context of {} tokens", engine_.context());
     }
-    const auto rate = [](size_t tokens, double seconds) {
-      return tokens == 0 ? "" : fmt::format(" at {:.1f} tok/s", static_cast<double>(tokens) / seconds);
-    };
-    log(LogLevel::info, "[{} tokens in{}, {} out{}{}]", generation.prompt_tokens,
-        rate(generation.prompt_tokens, generation.prefill_seconds), generation.generated_tokens,
-        rate(generation.generated_tokens - 1, generation.decode_seconds),
-        generation.finish == Finish::max_tokens ? "; stopped by --max-tokens" : "");
+    log_line(LogLevel::info, speed_line(generation));
+    return reply;
   }
 
   const RunArguments& arguments_;
+  Conversation conversation_;
   std::string name_;
   Engine engine_;
-  Tokenizer tokenizer_;
+  Transcript transcript_{engine_};
+  ChatModel model_;
   GenerationOptions options_;
-  std::unique_ptr<ChatFormat> format_;
-  Conversation conversation_;
+  std::set<std::string> warned_;
 };
 
 }  // namespace
 
 void run(const RunArguments& arguments) {
-  Run session(arguments, open_checkpoint(locate_model(arguments.model)));
+  Conversation conversation = opening_conversation(arguments);
+  Run session(arguments, std::move(conversation), open_model(arguments.model, arguments.engine));
+  if (int waiting = 0;
+      arguments.prompt && isatty(STDIN_FILENO) == 0 && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0) {
+    log(LogLevel::warning,
+        "the standard input is not read when there is a PROMPT; put the whole prompt in one or the other");
+  }
   if (arguments.prompt) return session.answer_once(*arguments.prompt);
   if (isatty(STDIN_FILENO) != 0) return session.chat();
   const std::string input = read_stream(stdin, "the standard input", kMaxTextBytes);

@@ -8,7 +8,7 @@
 namespace tetrad::cli {
 
 void tokenize(const TokenizeArguments& arguments) {
-  const Tokenizer tokenizer(read_vocabulary(locate_model(arguments.model)));
+  const Tokenizer tokenizer(read_vocabulary(locate_model(arguments.model, {.tokenizer_only = true})));
   const std::string text = read_stream(stdin, "the standard input", kMaxTextBytes);
   print(fmt::format("[{}]\n", fmt::join(arguments.raw ? tokenizer.encode_raw(text) : tokenizer.encode(text), ", ")));
 }

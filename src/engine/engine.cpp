@@ -14,8 +14,6 @@ namespace {
 
 MemoryPlan check_and_plan(const Checkpoint& checkpoint, const Backend& backend, const EngineOptions& options) {
   checkpoint.tensors->check_all_taken();
-  MemoryBudget budget = available_memory();
-  if (options.memory_bytes && *options.memory_bytes < budget.size_bytes) budget = {*options.memory_bytes, "--memory"};
   return plan_memory({.model = checkpoint.path.string(),
                       .use = backend.memory_use(),
                       .window = checkpoint.config.window,
@@ -23,16 +21,22 @@ MemoryPlan check_and_plan(const Checkpoint& checkpoint, const Backend& backend, 
                       .sequences = options.sequences,
                       .longest_context = checkpoint.config.context,
                       .context = options.context},
-                     budget);
+                     options.memory_budget());
 }
 
 }  // namespace
+
+MemoryBudget EngineOptions::memory_budget() const {
+  const MemoryBudget available = available_memory();
+  return memory_bytes && *memory_bytes < available.size_bytes ? MemoryBudget{*memory_bytes, "--memory"} : available;
+}
 
 Engine::Engine(Checkpoint& checkpoint, const EngineOptions& options)
     : config_(checkpoint.config),
       threads_(options.threads ? *options.threads : default_threads()),
       sequences_(options.sequences),
       chunk_(std::min(options.prefill_chunk, options.context.value_or(config_.context) * sequences_)),
+      context_given_(options.context.has_value()),
       backend_(make_backend(options.device, {.threads = threads_, .max_tokens = std::max(chunk_, sequences_)})),
       model_(checkpoint, *backend_, {0, config_.layers}, sequences_),
       plan_(check_and_plan(checkpoint, *backend_, options)),
@@ -57,7 +61,9 @@ void Engine::check_tokens(std::span<const Token> tokens, size_t before) const {
   if (tokens.empty()) fail("the prompt has no tokens; give at least one");
   if (const size_t total = before + tokens.size(); total > context()) {
     fail("the prompt has {} tokens, but the context holds {}; shorten it{}", total, context(),
-         total <= config_.context ? fmt::format(", or pass --context {} or more", total) : "");
+         total > config_.context ? ""
+         : context_given_        ? fmt::format(", or pass --context {} or more", total)
+                                 : ", or allow more memory, which is what limits the context");
   }
   for (const Token token : tokens) {
     if (static_cast<size_t>(token) < vocabulary()) continue;
@@ -80,7 +86,8 @@ std::span<const float> Engine::step(std::span<const Feed> feeds, const std::func
   return logits;
 }
 
-std::span<const float> Engine::feed(Sequence& sequence, std::span<const Token> tokens) {
+std::span<const float> Engine::feed(Sequence& sequence, std::span<const Token> tokens,
+                                    const std::function<void()>& after_layer) {
   if (tokens.size() == 1) return step({{{&sequence, tokens}}});
   check_tokens(tokens, sequence.size());
   Progress progress("reading the prompt", tokens.size(), Progress::Unit::tokens);
@@ -88,7 +95,10 @@ std::span<const float> Engine::feed(Sequence& sequence, std::span<const Token> t
   while (!tokens.empty()) {
     const Feed chunk{&sequence, tokens.first(std::min(chunk_, tokens.size())), tokens.size() <= chunk_};
     const double tokens_per_layer = static_cast<double>(chunk.tokens.size()) / static_cast<double>(config_.layers);
-    logits = step({&chunk, 1}, [&] { progress.advance(tokens_per_layer); });
+    logits = step({&chunk, 1}, [&] {
+      progress.advance(tokens_per_layer);
+      if (after_layer) after_layer();
+    });
     tokens = tokens.subspan(chunk.tokens.size());
   }
   return logits;

@@ -20,6 +20,8 @@ struct EngineOptions {
   std::optional<size_t> memory_bytes;  // whatever is available
   size_t prefill_chunk = 1024;         // the most tokens in one step
   size_t sequences = 1;                // the most that exist at once
+
+  MemoryBudget memory_budget() const;
 };
 
 // A model on a back end, with its KV cache: tokens in, logits out. One thread uses it.
@@ -45,13 +47,15 @@ class Engine {
   std::span<const float> step(std::span<const Feed> feeds, const std::function<void()>& after_layer = {});
 
   // Any number of tokens of one sequence, in as many steps as they take. Returns the logits after the last.
-  std::span<const float> feed(Sequence& sequence, std::span<const Token> tokens);
+  std::span<const float> feed(Sequence& sequence, std::span<const Token> tokens,
+                              const std::function<void()>& after_layer = {});
 
  private:
   ModelConfig config_;
   size_t threads_;
   size_t sequences_;
   size_t chunk_;
+  bool context_given_;
   std::unique_ptr<Backend> backend_;
   Model model_;
   MemoryPlan plan_;

@@ -49,11 +49,19 @@ BatchLayout KvCache::begin_step(std::span<const Feed> feeds) {
 void KvCache::end_step(std::span<const Feed> feeds) const {
   for (const Feed& feed : feeds) {
     Sequence& sequence = *feed.sequence;
-    const size_t first_held = first_visible(sequence.size(), window_) / kPageTokens;
     sequence.tokens_.insert(sequence.tokens_.end(), feed.tokens.begin(), feed.tokens.end());
     const size_t first_needed = first_visible(sequence.size(), window_) / kPageTokens;
-    for (size_t page = first_held; page < first_needed; ++page) sequence.pages_.sliding[page] = {};
+    while (sequence.first_sliding_page_ + 1 < first_needed)
+      sequence.pages_.sliding[sequence.first_sliding_page_++] = {};
   }
+}
+
+bool KvCache::rewind(Sequence& sequence, size_t size) const {
+  if (first_visible(size, window_) / kPageTokens < sequence.first_sliding_page_) return false;
+  sequence.tokens_.resize(size);
+  sequence.pages_.full.resize(ceil_div(size, kPageTokens));
+  if (window_ > 0) sequence.pages_.sliding.resize(sequence.pages_.full.size());
+  return true;
 }
 
 }  // namespace tetrad

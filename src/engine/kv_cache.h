@@ -18,6 +18,7 @@ class Sequence {
  private:
   friend class KvCache;
   std::vector<Token> tokens_;
+  size_t first_sliding_page_ = 0;
   PerPool<std::vector<PagePool::Page>> pages_;  // by position; empty references behind the window
 };
 
@@ -40,6 +41,10 @@ class KvCache {
 
   // Adds the tokens to their sequences, and lets go of the sliding layers' pages behind the window.
   void end_step(std::span<const Feed> feeds) const;
+
+  // Drops all but the first `size` tokens. False, and no change, if the window at that point is no longer held.
+  // A page's worth of tokens can always be dropped.
+  bool rewind(Sequence& sequence, size_t size) const;
 
   PerPool<size_t> pages_in_use() const {
     return {full_.size() - full_.free_pages(), sliding_.size() - sliding_.free_pages()};

@@ -20,9 +20,10 @@ MemoryPlan plan_for(const Demand& demand, size_t context) {
   plan.context = context;
   plan.pages.full = demand.sequences * ceil_div(context, kPageTokens);
   if (demand.window > 0) {
-    // A window and a sequence's part of a step each start and end within a page.
+    // A sequence holds its window and a page to rewind into, and so does a copy that it may return to. A window and
+    // a sequence's part of a step each start and end within a page.
     plan.pages.sliding =
-        demand.sequences * (ceil_div(demand.window, kPageTokens) + 2) + ceil_div(demand.max_tokens, kPageTokens);
+        demand.sequences * 2 * (ceil_div(demand.window, kPageTokens) + 3) + ceil_div(demand.max_tokens, kPageTokens);
   }
   plan.kv_bytes = plan.pages.full * demand.use.page_bytes.full + plan.pages.sliding * demand.use.page_bytes.sliding;
   plan.total_bytes = demand.use.weights_bytes + demand.use.scratch_bytes + plan.kv_bytes + kHeadroomBytes;
@@ -50,7 +51,13 @@ MemoryPlan plan_memory(const Demand& demand, const MemoryBudget& budget) {
   if (longest >= least) return plan_for(demand, demand.context.value_or(longest));
 
   const MemoryPlan plan = plan_for(demand, least);
+  // Scratch grows with the tokens in a step, apart from a part that is allowed for here.
+  const size_t fixed_scratch = std::min<size_t>(demand.use.scratch_bytes, size_t{4} << 20);
+  const size_t rest = plan.total_bytes - demand.use.scratch_bytes + fixed_scratch;
+  const size_t chunk = (budget.size_bytes - std::min(rest, budget.size_bytes)) /
+                       std::max<size_t>(ceil_div(demand.use.scratch_bytes, demand.max_tokens), 1);
   const std::string fix = longest > 0 ? fmt::format("--context {} would fit", longest)
+                          : chunk > 0 ? fmt::format("--prefill-chunk {} would fit", chunk)
                                       : fmt::format("allow it {} more memory, or choose a smaller model",
                                                     format_bytes(plan.total_bytes - budget.size_bytes));
   fail("{} needs {} of memory ({} of weights, {} of KV cache for {} tokens, {} to work in), but {} leaves {}; {}",

@@ -28,16 +28,16 @@ float highest_of(std::span<const float> values) {
   return std::bit_cast<float>(flip_negative(highest));
 }
 
+float saturate(double value) { return static_cast<float>(std::clamp(value, -1e30, 1e30)); }
+
+}  // namespace
+
 void check_finite(std::span<const float> logits) {
   int32_t largest = 0;
   for (const float logit : logits) largest = std::max(largest, std::bit_cast<int32_t>(logit) & 0x7fffffff);
   if (largest < 0x7f800000) return;
   fail("the model gave a logit that is not a finite number; its weights are probably damaged, so download them again");
 }
-
-float saturate(double value) { return static_cast<float>(std::clamp(value, -1e30, 1e30)); }
-
-}  // namespace
 
 SamplingOptions SamplingOptions::defaults(const GenerationConfig& config) {
   SamplingOptions options;
@@ -65,12 +65,15 @@ void SamplingOptions::check(size_t vocabulary) const {
   }
 }
 
-Token Sampler::sample(std::span<const float> logits, History history) {
+Token Sampler::sample(std::span<const float> logits, History history, std::span<const uint32_t> allowed) {
   check_finite(logits);
   logits_.assign(logits.begin(), logits.end());
   adjust(history);
+  for (size_t token = 0; !allowed.empty() && token < logits_.size(); ++token) {
+    if ((allowed[token / 32] >> (token % 32) & 1) == 0) logits_[token] = -INFINITY;
+  }
   const float highest = highest_of(logits_);
-  if (std::isinf(highest)) fail("the logit bias bans every token; allow at least one");
+  if (std::isinf(highest)) fail("the logit bias bans every token that is possible here; allow at least one");
   if (options_.temperature == 0) return static_cast<Token>(std::ranges::find(logits_, highest) - logits_.begin());
 
   const float inverse = saturate(1 / options_.temperature);

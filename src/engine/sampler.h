@@ -11,6 +11,9 @@
 
 namespace tetrad {
 
+// Throws if a logit is not finite.
+void check_finite(std::span<const float> logits);
+
 // In the order that they apply.
 struct SamplingOptions {
   std::map<Token, double> logit_bias;  // -infinity bans a token
@@ -40,8 +43,8 @@ class Sampler {
  public:
   explicit Sampler(SamplingOptions options) : options_(std::move(options)) {}
 
-  // Throws if a logit is not finite.
-  Token sample(std::span<const float> logits, History history);
+  // `allowed` has a bit for each token, or is empty if all are. Throws if a logit is not finite.
+  Token sample(std::span<const float> logits, History history, std::span<const uint32_t> allowed = {});
 
  private:
   struct Candidate {

@@ -28,6 +28,7 @@ class JsonReader {
       for_each_step(root, "pre_tokenizer", "pretokenizers", &JsonReader::read_pre_tokenizer);
       for_each_step(root, "post_processor", "processors", &JsonReader::read_post_processor);
     } catch (const simdjson::simdjson_error& error) {
+      if (error.error() == simdjson::MEMALLOC) throw std::bad_alloc();
       fail("{} is damaged: {} cannot be read ({}); download it again", vocabulary_.origin, part_, error.what());
     }
     if (!byte_level_) unsupported("no ByteLevel pre-tokenizer");

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import select
+import signal
 import subprocess
 import tempfile
 import time
@@ -77,6 +78,10 @@ class Terminal:
                 pytest.fail(f"the command ended after {self.unread}")
         before, _, self.unread = self.unread.partition(text.encode())
         return before.decode()
+
+    def close(self):
+        os.kill(self.pid, signal.SIGKILL)
+        self.status()
 
     def status(self):
         status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])

@@ -6,11 +6,12 @@ import os
 import random
 import resource
 import struct
+import subprocess
 
 import checkpoints
 import numpy as np
 import pytest
-from command import logits, public_data, refusal, tetrad
+from command import BINARY, logits, public_data, refusal, tetrad
 
 SHARD = "model-00001-of-00001.safetensors"
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "a" * 64 + "\nsize 4792272488\n"
@@ -171,6 +172,24 @@ def test_the_published_configs_are_understood(folder, name):
     config = public_data(f"models/{name}").read_text()
     (folder / "config.json").write_text(config)
     assert "calls for [{vocab_size}, {hidden_size}]".format(**json.loads(config)) in run_refusal(folder)
+
+
+def test_the_chunk_that_a_refusal_offers_does_fit(tmp_path):
+    folder = checkpoints.write_folder(tmp_path / "model", checkpoints.random_model("seed-oss"))
+    offer = run_refusal(folder, "--memory", "200M", "--prefill-chunk", 100000).split("--prefill-chunk ")[1].split()[0]
+    tetrad("run", folder, "Hi", "--max-tokens", 2, "--memory", "200M", "--prefill-chunk", offer)
+
+
+def test_mistakes_that_would_pass_in_silence(folder, tmp_path):
+    assert "in quotes" in refusal("run", folder, "Why", "is", "that", status=2)
+    (tmp_path / "report.txt").write_text("The secret is 7.")
+    with (tmp_path / "report.txt").open() as report:
+        piped = subprocess.run(
+            [BINARY, "run", folder, "Hi", "--max-tokens", "1"], stdin=report, capture_output=True, check=True
+        )
+    assert b"standard input is not read" in piped.stderr
+    padded = checkpoints.write_folder(tmp_path / "padded", checkpoints.random_model("qwen2", vocab_size=4000))
+    assert "belong together" in tetrad("run", padded, "Hi", "--max-tokens", 1).stderr
 
 
 def test_faults_in_the_arguments_of_logits(folder, tmp_path):

@@ -152,3 +152,25 @@ def test_refusals(hub):
     assert "a path within the repository" in refusal("pull", REPOSITORY)
     hub.files = {"model-Q4_K_M.gguf": b"x"}
     assert "no GGUF file in MXFP4" in refusal("pull", REPOSITORY)
+
+
+def test_weights_are_not_downloaded_for_nothing(hub):
+    assert "--memory leaves 1.0 MiB" in refusal("run", REPOSITORY, *ANSWER, "--memory", "1M")
+    assert (
+        tetrad("tokenize", REPOSITORY, stdin="a").stdout
+        == tetrad("tokenize", REPOSITORY, stdin="a", env={"HF_HUB_OFFLINE": "1"}).stdout
+    )
+    hub.files["tokenizer.json"] = b'{"model": {"type": "Unigram"}}'
+    assert "Unigram" in refusal("pull", REPOSITORY)
+    hub.files = {"m-Q8_0.gguf": bytes(3 << 20), "m.imatrix.gguf": b"x"}
+    assert "needs at least 2.6 MiB" in refusal(
+        "run", f"https://huggingface.co/{REPOSITORY}/tree/main", *ANSWER, "--memory", "1M"
+    )
+    assert not [name for name, _ in hub.downloads() if name.endswith((".safetensors", ".gguf"))]
+
+
+def test_pull_replaces_a_cached_file_that_has_been_damaged(hub, folder):
+    with (pull() / FIRST_SHARD).open("r+b") as file:
+        file.write(bytes(4096))
+    assert "download it again" in refusal("run", REPOSITORY, *ANSWER)
+    assert contents(pull()) == contents(folder)

@@ -198,3 +198,10 @@ def test_logits_are_identical_across_chunks_and_threads(case_of, name):
             == first.tobytes()
         )
     assert logits(folder, SHORT, len(SHORT)).tobytes() == first[-1:].tobytes()
+
+
+def test_a_tied_model_may_store_its_head_alone(case_of, tmp_path):
+    case = case_of("qwen2")
+    tensors = {name.replace("model.embed_tokens", "lm_head"): tensor for name, tensor in case.model.tensors.items()}
+    folder = checkpoints.write_folder(tmp_path / "model", dataclasses.replace(case.model, tensors=tensors))
+    assert largest_difference(logits(folder, SHORT, SHORT_PREFILL, *REFERENCE), case.expected_short) < TOLERANCE

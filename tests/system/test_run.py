@@ -109,14 +109,15 @@ def test_verbose_tells_what_ran(gguf_file):
 def test_a_chat_remembers_its_turns_and_outlives_an_error(tmp_path):
     folder = checkpoints.write_folder(tmp_path / "model", checkpoints.scripted_model(*TURNS["chatml"]))
     terminal = Terminal("run", folder, "--context", 200, *SCRIPTED)
-    sizes = []
+    speeds = []
     for line, reply in (("Hi", "Answer"), ("x " * 300, "context holds 200"), ("Hi", "Answer")):
         terminal.read_until("> ")
         terminal.type(line + "\n")
         terminal.read_until(reply)
         if reply == "Answer":
-            sizes.append(int(terminal.read_until(" tokens in").rsplit("[", 1)[1]))
-    assert sizes[1] > 2 * sizes[0]
+            speeds.append(terminal.read_until(" out"))
+    first = int(speeds[0].rsplit("[", 1)[1].split()[0])
+    assert f"after {first} cached" in speeds[1]
     terminal.read_until("> ")
     terminal.type("\x04")
     assert terminal.status() == 0

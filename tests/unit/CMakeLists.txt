@@ -7,3 +7,4 @@ target_link_libraries(tetrad_tests PRIVATE tetrad_chat GTest::gmock GTest::gtest
 target_compile_options(tetrad_tests PRIVATE -O0)
 set_target_properties(tetrad_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_test(NAME unit COMMAND tetrad_tests)
+target_compile_definitions(tetrad_tests PRIVATE TETRAD_CASES="${PROJECT_SOURCE_DIR}/tests/cases")

@@ -53,7 +53,7 @@ TEST(Utf8Stream, ReplacesEachMaximalInvalidPart) {
 }
 
 TEST(Text, PrintableDisarmsTerminalCommands) {
-  EXPECT_EQ(printable("a\x1b[2J\r\xC2\x9B\xFF é\n\t"), "a\\x1b[2J\\x0d\\xc2\\x9b\\xff é\n\t");
+  EXPECT_EQ(printable("a\x1b[2J\r\xC2\x9B\xFF é\n\t"), "a\\u001b[2J\\u000d\\u009b\\xff é\n\t");
 }
 
 TEST(Json, ErrorsNameTheDocumentAndThePath) {

@@ -6,6 +6,7 @@
 #include "backend/cpu/kernels.h"
 #include "backend/devices.h"
 #include "checkpoint/synthetic.h"
+#include "engine/transcript.h"
 #include "support.h"
 
 namespace tetrad {
@@ -137,7 +138,7 @@ TEST(Engine, SlidingLayersHoldOnlyTheirWindowAndAllPagesComeBack) {
     Sequence sequence;
     engine->feed(sequence, random_tokens(2048, 5, kVocabulary));
     EXPECT_EQ(engine->cache().pages_in_use().full, 2048 / kPageTokens);
-    EXPECT_EQ(engine->cache().pages_in_use().sliding, 2U);
+    EXPECT_EQ(engine->cache().pages_in_use().sliding, 3U);
     EXPECT_THAT([&] { engine->feed(sequence, std::vector{1}); }, fails_with("2049 tokens, but the context holds 2048"));
   }
   EXPECT_EQ(engine->cache().pages_in_use().full, 0U);
@@ -155,6 +156,27 @@ TEST(Engine, AStepThatFailsLeavesItsSequenceUsable) {
   EXPECT_THAT([&] { engine->step({{{&sequence, others}}}, [] { fail("cancelled"); }); }, fails_with("cancelled"));
   EXPECT_THAT([&] { engine->feed(sequence, std::vector{-1}); }, fails_with("outside the model's vocabulary"));
   EXPECT_EQ(copy(engine->feed(sequence, std::span(tokens).subspan(50))), expected);
+}
+
+TEST(Transcript, ComputesOnlyWhatChangedAndGivesTheLogitsOfAColdStart) {
+  const auto engine = load("gpt_oss", {.prefill_chunk = 64});
+  const auto cold = load("gpt_oss", {});
+  Transcript transcript(*engine);
+  std::mt19937 random(8);
+  std::vector<Token> prompt = random_tokens(100, 8, kVocabulary);
+  for (size_t turn = 0, shared = 0; turn < 12; ++turn) {
+    const Transcript::Start start = transcript.start(prompt);
+    Sequence fresh;
+    ASSERT_EQ(copy(start.logits), copy(cold->feed(fresh, prompt))) << "turn " << turn;
+    EXPECT_GE(start.cached_tokens, shared) << "turn " << turn;
+    for (const Token token : random_tokens(random() % 200, static_cast<unsigned>(random()), kVocabulary))
+      transcript.append(token);
+    // The next prompt parts from this one near its end or, once, far behind the window, where nothing can be kept.
+    prompt.resize(turn == 6 ? 150 : prompt.size() - random() % kPageTokens);
+    shared = turn == 6 ? 0 : prompt.size();
+    for (const Token token : random_tokens(40 + random() % 60, static_cast<unsigned>(random()), kVocabulary))
+      prompt.push_back(token);
+  }
 }
 
 TEST(KvCache, RefusesAStepThatDoesNotFitAndTakesNothing) {

@@ -21,7 +21,7 @@ struct StripProduct {
   float (*sums)[kStripRows];
 };
 
-// The kernels of one weight format. However many tokens there are, each sum takes one exact integer product a block,
+// The kernels of one weight format. However many tokens there are, each sum takes one product a block,
 // from left to right, scaled in the same way: that is what keeps results the same in every batch.
 struct MatrixKernels {
   size_t block_bytes;

@@ -2,13 +2,30 @@
 
 #include "chat/format.h"
 
+// ChatML, with Qwen's think spans and tool calls.
 namespace tetrad::chatml {
 
 constexpr Marker kStart{"<|im_start|>"};
 constexpr Marker kEnd{"<|im_end|>"};
 constexpr Marker kEndOfText{"<|endoftext|>"};
-constexpr Marker kThink{"<think>"};
-constexpr Marker kThinkEnd{"</think>"};
+constexpr Marker kThink{"<think>", true};
+constexpr Marker kThinkEnd{"</think>", true};
+constexpr Marker kCall{"<tool_call>", true};
+constexpr Marker kCallEnd{"</tool_call>", true};
+constexpr Marker kResult{"<tool_response>", true};
+constexpr Marker kResultEnd{"</tool_response>", true};
+
+// What differs between the format's models.
+struct Dialect {
+  std::string default_system;    // for a conversation that has no system message
+  bool reasons = true;           // has think spans
+  bool opens_reasoning = false;  // its prompt ends inside one
+
+  // Without a template, Qwen3's.
+  static Dialect of_template(std::string_view chat_template);
+};
+
+Prompt render(const Conversation& conversation, const Dialect& dialect);
 
 std::unique_ptr<ChatFormat> make_format(std::string_view chat_template);
 

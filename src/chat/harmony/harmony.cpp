@@ -1,86 +1,96 @@
 #include "chat/harmony/harmony.h"
 
-#include <array>
-#include <ctime>
-#include <utility>
-
-#include "base/text.h"
+#include "chat/turn_terms.h"
 
 namespace tetrad::harmony {
 namespace {
 
-std::string today() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d", localtime_r(&now, &local))};
-}
+using grammar::kEmpty;
+using grammar::kNever;
+using grammar::Term;
 
-class TurnParser final : public Parser {
+// A turn is any number of thoughts and preambles, and then an answer or one call. The prompt has written the first
+// "<|start|>assistant".
+class TurnGrammar {
  public:
-  explicit TurnParser(OnEvent on_event) : on_event_(std::move(on_event)) {}
+  TurnGrammar(const Conversation& conversation, TurnTerms& turn)
+      : conversation_(conversation), turn_(turn), terms_(turn.terms()) {}
 
-  void text(std::string_view text) override {
-    if (text.empty()) return;
-    if (kind_) {
-      on_event_({*kind_, std::string(text)});
-    } else {
-      header_ += text;
-    }
-  }
-
-  void marker(Marker marker) override {
-    if (marker == kMessage) {
-      kind_ = trim(header_).starts_with("analysis") ? Event::Kind::reasoning : Event::Kind::content;
-    } else if (marker == kStart || marker == kChannel || marker == kEnd) {
-      kind_.reset();
-      header_.clear();
-    } else {
-      return;
-    }
-    seen_markup_ = true;
-  }
-
-  // Output with no header at all is an answer.
-  void finish() override {
-    if (!seen_markup_ && !header_.empty()) on_event_({Event::Kind::content, header_});
+  Term term() {
+    const Term thought = terms_.sequence({header("analysis"), turn_.prose(true)});
+    // A preamble is content, and with a response format content is the answer and nothing else.
+    const Term preamble = conversation_.response_format
+                              ? kNever
+                              : terms_.sequence({header("commentary"), turn_.prose(conversation_.must_call())});
+    const Term before = terms_.sequence(
+        {terms_.choice({thought, preamble}), turn_.marker(kEnd), turn_.marker(kStart), terms_.literal("assistant")});
+    return terms_.sequence(
+        {terms_.leisure(before), terms_.choice({conversation_.must_call() ? kNever : answer(), call()})});
   }
 
  private:
-  OnEvent on_event_;
-  std::optional<Event::Kind> kind_;  // of the body that is being read
-  std::string header_;
-  bool seen_markup_ = false;
+  Term header(std::string_view channel, Term more = kEmpty) {
+    return terms_.sequence({turn_.marker(kChannel), terms_.literal(channel), more, turn_.marker(kMessage)});
+  }
+
+  // Nothing, a bare word, or <|constrain|> and a word.
+  Term content_type(const std::vector<std::string>& words) {
+    const Term word = turn_.schemas().raw_text().any_of(words);
+    const Term space = terms_.literal(" ");
+    const Term constrain = terms_.sequence({terms_.optional(space), turn_.marker(kConstrain), terms_.optional(space)});
+    return terms_.optional(terms_.sequence({terms_.choice({space, constrain}), word}));
+  }
+
+  Term answer() {
+    const auto& format = conversation_.response_format;
+    return terms_.sequence({header("final", content_type({"json", "JSON", format ? format->name : "json"})),
+                            format ? turn_.answer(*format) : turn_.prose(false),
+                            terms_.choice({turn_.stop(), turn_.marker(kEnd)})});
+  }
+
+  Term call() {
+    std::vector<std::pair<std::string, Term>> recipients;
+    const auto add = [&](const std::string& name, const Tool& tool) {
+      recipients.emplace_back(
+          name, terms_.sequence({turn_.schemas().space(), turn_.arguments(tool), turn_.schemas().space()}));
+    };
+    for (const Tool* tool : conversation_.callable_tools()) add("functions." + wire_name(tool->name), *tool);
+    if (conversation_.tool_choice.mode != ToolChoice::Mode::none && !conversation_.tool_choice.name) {
+      for (const Tool& tool : conversation_.browser ? browser_tools() : std::span<const Tool>()) add(tool.name, tool);
+      if (conversation_.python) recipients.emplace_back(kPython, turn_.prose(false));
+    }
+    const Term channel = terms_.sequence(
+        {turn_.marker(kChannel), terms_.choice({terms_.literal("commentary"), terms_.literal("analysis")})});
+    const Term type = content_type({"json", "code"});
+    // The recipient stands after the channel or before it.
+    const auto to = [&](Term between) {
+      std::vector<Term> options;
+      for (const auto& [name, body] : recipients)
+        options.push_back(terms_.sequence({terms_.literal(name), between, type, turn_.marker(kMessage), body}));
+      return terms_.sequence({terms_.literal(" to="), terms_.choice(options)});
+    };
+    return terms_.sequence({terms_.choice({terms_.sequence({channel, to(kEmpty)}), to(channel)}), turn_.marker(kCall)});
+  }
+
+  const Conversation& conversation_;
+  TurnTerms& turn_;
+  grammar::Terms& terms_;
 };
 
 class Format final : public ChatFormat {
  public:
   std::vector<Marker> markers() const override {
-    return {kStart, kChannel, kConstrain, kMessage, kEnd, kReturn, kCall, kEndOfText};
+    return {kStart, kChannel, kConstrain, kMessage, kEnd, kStartOfText, kEndOfPrompt};
   }
   std::vector<Marker> stops() const override { return {kReturn, kCall, kEndOfText}; }
 
-  Prompt render(const Conversation& conversation) const override {
-    Prompt prompt;
-    prompt << kStart << "system" << kMessage << "You are ChatGPT, a large language model trained by OpenAI.\n"
-           << "Knowledge cutoff: 2024-06\nCurrent date: " << (conversation.date.empty() ? today() : conversation.date)
-           << "\n\nReasoning: medium\n\n"
-           << "# Valid channels: analysis, commentary, final. Channel must be included for every message." << kEnd;
-    for (const Message& message : conversation.messages) {
-      if (message.role == Role::system) {
-        prompt << kStart << "developer" << kMessage << "# Instructions\n\n" << message.content << "\n\n" << kEnd;
-      } else if (message.role == Role::user) {
-        prompt << kStart << "user" << kMessage << message.content << kEnd;
-      } else {
-        prompt << kStart << "assistant" << kChannel << "final" << kMessage << message.content << kEnd;
-      }
-    }
-    prompt << kStart << "assistant";
-    return prompt;
+  Prompt render(const Conversation& conversation) const override { return harmony::render(conversation); }
+  uint32_t turn(const Conversation& conversation, TurnTerms& turn) const override {
+    return TurnGrammar(conversation, turn).term();
   }
-
-  std::unique_ptr<Parser> make_parser(OnEvent on_event) const override {
-    return std::make_unique<TurnParser>(std::move(on_event));
+  std::unique_ptr<Parser> make_parser(const Conversation& conversation, ParserOptions,
+                                      OnEvent on_event) const override {
+    return harmony::make_parser(conversation.tools, std::move(on_event));
   }
 };
 

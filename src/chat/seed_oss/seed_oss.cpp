@@ -1,33 +1,73 @@
 #include "chat/seed_oss/seed_oss.h"
 
-#include "base/text.h"
-#include "chat/think_parser.h"
+#include "chat/span_turn.h"
 
 namespace tetrad::seed_oss {
 namespace {
 
+using grammar::Term;
+
+Term call_inside(const Tool& tool, TurnTerms& turn) {
+  grammar::Terms& terms = turn.terms();
+  grammar::SchemaCompiler& schemas = turn.schemas();
+  const Json root = TurnTerms::parameters_of(tool);
+  grammar::SchemaReader& reader = schemas.read(root, tool.strict);
+  const auto parameter = [&](Term name, const grammar::Schema& schema) {
+    const Term value = terms.choice(
+        {schemas.raw_string(reader, schema), schemas.value(reader, schema, grammar::kAllTypes & ~grammar::kString)});
+    // Without these two tags in it, a value cannot end anywhere but at its own closer.
+    return terms.sequence({terms.literal(kParameter), name, terms.literal(">"),
+                           terms.without(value, {std::string(kParameter), std::string(kFunctionEnd)}),
+                           terms.literal(kParameterEnd), schemas.space()});
+  };
+  const grammar::CharacterSet name_characters({{'0', '9'}, {'A', 'Z'}, {'a', 'z'}, {'_', '_'}, {'-', '.'}});
+  std::vector<Term> options;
+  for (const grammar::Shape& shape : reader.shapes({root})) {
+    if ((shape.types() & grammar::kObject) == 0) continue;
+    for (const Json& listed : shape.all("enum")) reader.relax(listed);
+    for (const Json& listed : shape.all("const")) reader.relax(listed);
+    options.push_back(
+        schemas.members(reader, shape, {schemas.raw_text(), name_characters, grammar::kEmpty, parameter}));
+  }
+  const Term parameters = terms.choice(options);
+  schemas.require_possible(parameters, root);
+  return terms.sequence({terms.literal(wire_name(tool.name) + ">"), schemas.space(), parameters,
+                         terms.literal(kFunctionEnd), schemas.space()});
+}
+
 class Format final : public ChatFormat {
  public:
-  std::vector<Marker> markers() const override { return {kBegin, kEnd, kThink, kThinkEnd}; }
+  std::vector<Marker> markers() const override {
+    return {kBegin, kPad, kThink, kThinkEnd, kReflect, kReflectEnd, kCall, kCallEnd};
+  }
   std::vector<Marker> stops() const override { return {kEnd}; }
+  std::optional<Marker> reasoning_end() const override { return kThinkEnd; }
 
-  Prompt render(const Conversation& conversation) const override {
-    Prompt prompt;
-    for (const Message& message : conversation.messages) {
-      if (message.role != Role::assistant) {
-        prompt << kBegin << (message.role == Role::system ? "system\n" : "user\n") << message.content << kEnd;
-        continue;
-      }
-      prompt << kBegin << "assistant";
-      if (!trim(message.reasoning).empty()) prompt << "\n" << kThink << trim(message.reasoning) << kThinkEnd;
-      prompt << "\n" << trim(message.content) << kEnd;
-    }
-    prompt << kBegin << "assistant\n";
-    return prompt;
+  Prompt render(const Conversation& conversation) const override { return seed_oss::render(conversation); }
+
+  uint32_t turn(const Conversation& conversation, TurnTerms& turn) const override {
+    const auto start = conversation.skips_reasoning() ? SpanTurn::Start::after_reasoning : SpanTurn::Start::may_reason;
+    SpanTurn span{
+        kThink, kThinkEnd, kCall, kCallEnd, {kReflect, kReflectEnd, kCall, kCallEnd}, start, [&](const Tool& tool) {
+          return call_inside(tool, turn);
+        }};
+    span.call_opening = turn.terms().sequence({turn.schemas().space(), turn.terms().literal(kFunction)});
+    return span.term(conversation, turn);
   }
 
-  std::unique_ptr<Parser> make_parser(OnEvent on_event) const override {
-    return std::make_unique<ThinkParser>(kThink, kThinkEnd, false, std::move(on_event));
+  std::unique_ptr<Parser> make_parser(const Conversation& conversation, ParserOptions options,
+                                      OnEvent on_event) const override {
+    const std::span<const Tool> tools = conversation.tools;
+    return std::make_unique<SpanParser>(
+        SpanParser::Dialect{kThink,
+                            kThinkEnd,
+                            kCall,
+                            kCallEnd,
+                            {kReflect, kReflectEnd},
+                            [tools](std::string_view text, bool finished) { return read_calls(text, finished, tools); },
+                            tools.empty() ? "" : kFunction,
+                            tools},
+        options, std::move(on_event));
   }
 };
 

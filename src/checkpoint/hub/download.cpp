@@ -95,6 +95,14 @@ uint64_t missing_bytes(const CachedRepository& cache, const RemoteFile& file) {
   return is_whole(cache.blob(file.digest), file) ? 0 : file.size_bytes - partial_bytes(partial_path(cache, file), file);
 }
 
+void discard_if_damaged(const CachedRepository& cache, const RemoteFile& file) {
+  const fs::path blob = cache.blob(file.digest);
+  const Stream lock = lock_blob(cache, file);
+  if (!is_whole(blob, file) || digest_of(blob, file) == file.digest) return;
+  log(LogLevel::warning, "the cached copy of {} is damaged, and is being replaced", file.path);
+  fs::remove(blob);
+}
+
 void download_blob(const RemoteRepository& remote, const CachedRepository& cache, const RemoteFile& file) {
   const fs::path blob = cache.blob(file.digest);
   const fs::path partial = partial_path(cache, file);

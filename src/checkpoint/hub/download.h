@@ -8,6 +8,9 @@ namespace tetrad::hub {
 // The bytes that the cache still lacks of a file.
 uint64_t missing_bytes(const CachedRepository& cache, const RemoteFile& file);
 
+// Removes the cached copy of a file if its digest is wrong.
+void discard_if_damaged(const CachedRepository& cache, const RemoteFile& file);
+
 // Brings a file into the cache's blobs. It grows under the name `<digest>.incomplete`, from which any later attempt
 // goes on, and takes its own name only once its size and digest are right.
 void download_blob(const RemoteRepository& remote, const CachedRepository& cache, const RemoteFile& file);

@@ -5,7 +5,7 @@
 
 namespace tetrad::hub {
 
-fs::path pull(const std::string& repository) {
+fs::path pull(const std::string& repository, const PullOptions&) {
   fail("this build cannot download {}; fetch it with `hf download`, or build with -DTETRAD_DOWNLOADS=ON", repository);
 }
 

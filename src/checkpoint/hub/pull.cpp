@@ -14,8 +14,8 @@ namespace {
 
 class Pull {
  public:
-  explicit Pull(const std::string& repository)
-      : cache_(repository), remote_(cache_.name()), snapshot_(cache_.snapshot(remote_.commit())) {}
+  Pull(const std::string& repository, const PullOptions& options)
+      : options_(options), cache_(repository), remote_(cache_.name()), snapshot_(cache_.snapshot(remote_.commit())) {}
 
   fs::path run() const {
     const bool safetensors = has("config.json") && (has(kSafetensorsName) || has(kSafetensorsIndexName));
@@ -38,8 +38,9 @@ class Pull {
     if (!has(kSafetensorsName)) small.emplace_back(kSafetensorsIndexName);
     std::erase_if(small, [&](const std::string& file) { return !has(file); });
     fetch(small);
-    fetch_weights(has(kSafetensorsName) ? std::vector<std::string>{kSafetensorsName}
-                                        : safetensors_shards(snapshot_ / kSafetensorsIndexName));
+    if (options_.tokenizer_only) return snapshot_;
+    fetch_weights(snapshot_, has(kSafetensorsName) ? std::vector<std::string>{kSafetensorsName}
+                                                   : safetensors_shards(snapshot_ / kSafetensorsIndexName));
     return snapshot_;
   }
 
@@ -52,7 +53,7 @@ class Pull {
     if (names_unread_type(models.front())) {
       fail("{} has no GGUF file in MXFP4, Q8_0, BF16, F16 or F32; choose another copy of the model", cache_.name());
     }
-    fetch_weights(GgufName(models.front()).parts());
+    fetch_weights(snapshot_ / models.front(), GgufName(models.front()).parts());
     return snapshot_ / models.front();
   }
 
@@ -65,10 +66,15 @@ class Pull {
 
   void fetch(const std::vector<std::string>& paths) const { download(stat(paths)); }
 
-  void fetch_weights(const std::vector<std::string>& paths) const {
+  void fetch_weights(const fs::path& model, const std::vector<std::string>& paths) const {
     const std::vector<RemoteFile> files = stat(paths);
     uint64_t missing = 0;
-    for (const RemoteFile& file : files) missing += missing_bytes(cache_, file);
+    uint64_t total = 0;
+    for (const RemoteFile& file : files) {
+      missing += missing_bytes(cache_, file);
+      total += file.size_bytes;
+    }
+    if (options_.before_weights) options_.before_weights(model, total);
     fs::create_directories(snapshot_);
     if (const uint64_t free_bytes = fs::space(snapshot_).available; missing > free_bytes) {
       fail("{} needs {} more on disk, and {} has {} free; make room, or set HF_HOME to a folder on another disk",
@@ -81,11 +87,13 @@ class Pull {
 
   void download(const std::vector<RemoteFile>& files) const {
     for (const RemoteFile& file : files) {
+      if (options_.verify_cached) discard_if_damaged(cache_, file);
       download_blob(remote_, cache_, file);
       cache_.link(remote_.commit(), file.path, file.digest);
     }
   }
 
+  const PullOptions& options_;
   CachedRepository cache_;
   RemoteRepository remote_;
   fs::path snapshot_;
@@ -93,6 +101,13 @@ class Pull {
 
 }  // namespace
 
-fs::path pull(const std::string& repository) { return Pull(repository).run(); }
+fs::path pull(const std::string& repository, const PullOptions& options) {
+  try {
+    return Pull(repository, options).run();
+  } catch (const fs::filesystem_error& error) {
+    fail("cannot write to the cache at {} ({}); set HF_HOME to a folder that you can write to", error.path1().string(),
+         error.code().message());
+  }
+}
 
 }  // namespace tetrad::hub

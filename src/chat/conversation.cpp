@@ -1,0 +1,38 @@
+#include "chat/conversation.h"
+
+#include <algorithm>
+
+namespace tetrad {
+
+std::string wire_name(std::string_view name) {
+  std::string wire(name);
+  const auto ends_a_name = [](char c) {
+    return static_cast<uint8_t>(c) <= ' ' || std::string_view("\"\\<>{}=").find(c) != std::string_view::npos;
+  };
+  std::ranges::replace_if(wire, ends_a_name, '_');
+  return wire;
+}
+
+std::vector<const Tool*> Conversation::callable_tools() const {
+  std::vector<const Tool*> callable;
+  for (const Tool& tool : tools) {
+    if (tool_choice.mode != ToolChoice::Mode::none && tool_choice.name.value_or(tool.name) == tool.name)
+      callable.push_back(&tool);
+  }
+  return callable;
+}
+
+std::vector<const Message*> Conversation::in_call_order() const {
+  std::vector<const Message*> ordered;
+  ordered.reserve(messages.size());
+  for (const Message& message : messages) ordered.push_back(&message);
+  const auto is_result = [](const Message* message) { return message->role == Role::tool; };
+  for (auto end = ordered.begin(); end != ordered.end();) {
+    const auto begin = std::find_if(end, ordered.end(), is_result);
+    end = std::find_if_not(begin, ordered.end(), is_result);
+    std::ranges::stable_sort(begin, end, {}, &Message::call_index);
+  }
+  return ordered;
+}
+
+}  // namespace tetrad

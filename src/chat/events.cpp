@@ -1,0 +1,34 @@
+#include "chat/events.h"
+
+#include <utility>
+
+#include "base/text.h"
+
+namespace tetrad {
+
+void append(const Event& event, Message& message) {
+  if (event.kind == Event::Kind::tool_call) {
+    message.tool_calls.push_back(event.call);
+  } else {
+    (event.kind == Event::Kind::content ? message.content : message.reasoning) += event.text;
+  }
+}
+
+void EventWriter::text(Event::Kind kind, std::string_view text) {
+  if (text.empty()) return;
+  Field& field = fields_[static_cast<size_t>(kind)];
+  if (std::exchange(field.joining, false)) field.held += '\n';
+  const std::string_view solid = trim(text);
+  if (solid.empty()) {
+    field.held += text;
+    return;
+  }
+  const auto begin = static_cast<size_t>(solid.data() - text.data());
+  std::string piece = std::exchange(field.held, text.substr(begin + solid.size())).append(text.substr(0, begin));
+  if (!std::exchange(field.started, true)) piece.erase(0, piece.rfind('\n') + 1);
+  on_event_({kind, piece.append(solid)});
+}
+
+void EventWriter::next_message(Event::Kind kind) { fields_[static_cast<size_t>(kind)].joining = has_text(kind); }
+
+}  // namespace tetrad

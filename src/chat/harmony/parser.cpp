@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "chat/harmony/harmony.h"
+#include "chat/harmony/header.h"
+#include "chat/repair.h"
+
+namespace tetrad::harmony {
+namespace {
+
+using Kind = Event::Kind;
+
+class TurnParser final : public Parser {
+ public:
+  TurnParser(std::span<const Tool> tools, OnEvent on_event) : tools_(tools), out_(std::move(on_event)) {}
+
+  void text(std::string_view text) override {
+    if (text.empty()) return;
+    if (state_ == State::header || state_ == State::between) parts_.back().text += text;
+    if (state_ != State::body) return;
+    has_body_ = true;
+    if (header_.recipient) {
+      arguments_ += text;
+    } else if (!header_.from_another) {
+      out_.text(kind(), text);
+    }
+  }
+
+  void marker(Marker marker) override {
+    if (state_ == State::done) return;
+    if (marker == kStart || marker == kEnd) {
+      end_message(true);
+      state_ = marker == kStart ? State::header : State::between;
+    } else if (marker == kMessage) {
+      if (state_ != State::body) start_body(read_header(parts_, true));
+    } else if (marker == kChannel || marker == kConstrain) {
+      if (state_ == State::body && has_body_ && marker == kConstrain) return;
+      // After a body, a channel starts the next message. Before it, the header goes on.
+      if (state_ == State::body && has_body_) end_message(true);
+      if (state_ == State::header && marker == kChannel) keep_text_before_channel();
+      state_ = State::header;
+      parts_.push_back({marker, ""});
+    }
+  }
+
+  void stop() override { end_turn(true); }
+  void finish() override { end_turn(false); }
+
+ private:
+  enum class State { header, body, between, done };
+
+  Kind kind() const { return header_.reasoning ? Kind::reasoning : Kind::content; }
+
+  void start_body(Header header) {
+    // Text with no header that a proper message follows is nearly always reasoning.
+    write_headerless(Kind::reasoning);
+    header_ = std::move(header);
+    state_ = State::body;
+    has_body_ = false;
+    if (!header_.recipient) out_.next_message(kind());
+  }
+
+  void write_headerless(Kind kind) {
+    if (headerless_.empty()) return;
+    out_.next_message(kind);
+    out_.text(kind, std::exchange(headerless_, ""));
+  }
+
+  // A sentence before a channel is a message that lacks both its <|message|> and its <|end|>.
+  void keep_text_before_channel() {
+    if (parts_.size() > 2) return;
+    const Header header = read_header(parts_, false);
+    const bool whole_header = parts_.size() == 1 || header.has_channel;
+    if (whole_header && !header.recipient && contains(trim(header.rest), " ") && !contains(header.rest, "to="))
+      end_message(true);
+  }
+
+  // A header with no <|message|> has its body in it.
+  void split_header(bool finished) {
+    Header header = read_header(parts_, false);
+    const std::string body = header.rest;
+    if (!header.recipient && !header.has_channel) {
+      // Cut off, a channel or the start of a role is only part of a header.
+      const bool header_words = parts_.size() > 1 || std::string_view("assistant").starts_with(body) ||
+                                std::string_view(" to=").starts_with(body);
+      if (finished || !header_words) headerless_ += (headerless_.empty() ? "" : "\n") + std::string(trim(body));
+      return;
+    }
+    const auto starts = [&](std::string_view words) { return !trim(body).empty() && words.starts_with(body); };
+    if (!header.recipient && !finished && (starts(" to=") || starts(" json"))) return;
+    start_body(std::move(header));
+    text(body.substr(std::min(body.find_first_not_of(" :"), body.size())));
+  }
+
+  void end_message(bool finished) {
+    if (state_ == State::header) split_header(finished);
+    if (state_ == State::body && header_.recipient && !header_.from_another) write_call(*header_.recipient, finished);
+    state_ = State::between;
+    parts_ = {{kStart, ""}};
+    arguments_.clear();
+  }
+
+  void write_call(const std::string& written, bool finished) {
+    // Built-in tools are named without a prefix, which sets them apart from functions of the same name.
+    const bool python = written == kPython && std::ranges::count(tools_, kPython, &Tool::name) == 0;
+    const bool builtin = python || std::ranges::count(browser_tools(), written, &Tool::name) > 0;
+    if (python && finished)
+      return out_.call({written, "{" + json_string(kPythonKey) + ": " + json_string(arguments_) + "}"});
+    const auto arguments =
+        python ? std::nullopt
+               : repair_arguments(arguments_, finished, find_tool(written, builtin ? browser_tools() : tools_));
+    if (arguments) out_.call({builtin ? written : repair_tool_name(written, tools_), *arguments});
+  }
+
+  void end_turn(bool finished) {
+    if (state_ == State::done) return;
+    end_message(finished);
+    write_headerless(Kind::content);
+    state_ = State::done;
+  }
+
+  std::span<const Tool> tools_;
+  EventWriter out_;
+  State state_ = State::header;
+  std::vector<HeaderPart> parts_ = {{kStart, ""}};
+  Header header_;
+  bool has_body_ = false;
+  std::string arguments_;
+  std::string headerless_;
+};
+
+}  // namespace
+
+std::unique_ptr<Parser> make_parser(std::span<const Tool> tools, OnEvent on_event) {
+  return std::make_unique<TurnParser>(tools, std::move(on_event));
+}
+
+}  // namespace tetrad::harmony

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "base/text.h"
+#include "chat/format.h"
+
+namespace tetrad {
+
+// Passes text to a parser, with each spelling of these markers as that marker, however the text is cut.
+class SpellingReader {
+ public:
+  SpellingReader(std::vector<Marker> markers, std::vector<Marker> stops, Parser& parser);
+
+  void push(std::string_view text);
+  // Whatever is held back as the possible start of a marker is text after all.
+  void flush();
+
+ private:
+  std::vector<Marker> markers_;  // the stops last
+  size_t first_stop_;
+  Parser& parser_;
+  std::string held_;
+};
+
+// Passes generated tokens to a parser, as markers and as whole characters. Other control tokens are dropped.
+class TokenReader {
+ public:
+  // `spelled` are the markers to look for in text, since the model has no tokens for them.
+  TokenReader(const Tokenizer& tokenizer, std::span<const Marker> markers, std::vector<Marker> spelled,
+              std::span<const Token> stop_tokens, Parser& parser);
+
+  void push(Token token);
+  void finish();
+
+ private:
+  void flush();
+
+  const Tokenizer& tokenizer_;
+  std::span<const Token> stop_tokens_;
+  Parser& parser_;
+  std::unordered_map<Token, Marker> markers_;
+  Utf8Stream characters_;
+  SpellingReader spellings_;
+};
+
+// Reads a whole output in which markers are spelled out.
+Message parse_output(const ChatFormat& format, const Conversation& conversation, std::string_view output);
+
+}  // namespace tetrad

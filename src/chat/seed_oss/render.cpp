@@ -1,0 +1,181 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "chat/repair.h"
+#include "chat/seed_oss/seed_oss.h"
+#include "chat/span_turn.h"
+
+namespace tetrad::seed_oss {
+namespace {
+
+// A prompt shows any schema as well as it can. Its faults are for the grammar to report.
+Json keyword(const Json& schema, std::string_view key) { return schema.is_object() ? schema[key] : Json(); }
+std::string text_of(const Json& value) { return value.is_string() ? value.string() : ""; }
+
+std::vector<std::pair<std::string, Json>> properties_of(const Json& schema) {
+  const Json properties = keyword(schema, "properties");
+  return properties.is_object() ? properties.members() : std::vector<std::pair<std::string, Json>>();
+}
+
+std::string_view python_type(const Json& schema) {
+  const std::string type = text_of(keyword(schema, "type"));
+  if (type == "number" || type == "integer") return "int";
+  return type == "string" ? "str" : type == "boolean" ? "bool" : type == "array" ? "list" : "Any";
+}
+
+// What a Python type cannot say: allowed values, a default, or structure.
+std::string lost_in_python(const Json& schema) {
+  const Json items = keyword(schema, "items");
+  bool lost = keyword(schema, "type").is_array();
+  for (const char* key : {"enum", "const", "default", "properties", "prefixItems", "anyOf", "oneOf", "allOf", "$ref"}) {
+    lost = lost || keyword(schema, key).present() || keyword(items, key).present();
+  }
+  if (!lost) return "";
+  std::string members;
+  for (const auto& [key, value] : schema.members()) {
+    if (key != "description")
+      members += fmt::format("{}{}: {}", members.empty() ? "" : ", ", json_string(key), value.dump());
+  }
+  return "Schema: {" + members + "}";
+}
+
+std::string python_stub(const Tool& tool) {
+  const Json list = tool.parameters["required"];
+  std::vector<std::string> required;
+  for (const Json& name : list.is_array() ? list.items() : std::vector<Json>()) required.push_back(text_of(name));
+  std::ranges::sort(required);
+  std::string signature;
+  std::string arguments;
+  for (const auto& [name, schema] : properties_of(tool.parameters)) {
+    const std::string description = text_of(keyword(schema, "description"));
+    const std::string more = lost_in_python(schema);
+    signature += fmt::format("{}{}: {}", signature.empty() ? "" : ",", name, python_type(schema));
+    arguments += fmt::format("\n    - {} ({}) [{}]: {}{}{}", name, python_type(schema),
+                             std::ranges::binary_search(required, name) ? "必填" : "选填", description,
+                             description.empty() || more.empty() ? "" : " ", more);
+  }
+  if (const Json definitions = tool.parameters["$defs"].otherwise(tool.parameters["definitions"]);
+      definitions.present()) {
+    arguments += "\n    Definitions: " + definitions.dump();
+  }
+  std::string results;
+  for (const auto& [name, schema] :
+       properties_of(tool.declaration["function"].otherwise(tool.declaration)["returns"])) {
+    results += fmt::format("\n    - {} ({}): {}", name, python_type(schema), text_of(keyword(schema, "description")));
+  }
+  return fmt::format("\n\nFunction:\ndef {}({}):\n    \"\"\"\n    {}\n\n{}{}\n{}{}\n    \"\"\"", wire_name(tool.name),
+                     signature, trim(tool.description.value_or("")), arguments.empty() ? "" : "    Args:", arguments,
+                     results.empty() ? "" : "    Returns:", results);
+}
+
+void render_tools(const Conversation& conversation, Prompt& prompt) {
+  if (conversation.json_tool_definitions) {
+    prompt << "\nTool List:\nYou are authorized to use the following tools (described in JSON Schema format). Before "
+              "performing any "
+              "task, you must decide how to call them based on the descriptions and parameters of these tools.\n[";
+    for (const Tool& tool : conversation.tools)
+      prompt << (&tool == &conversation.tools.front() ? "" : ", ") << tool.declaration.dump();
+    prompt << "]";
+  } else {
+    for (const Tool& tool : conversation.tools) prompt << python_stub(tool);
+  }
+  prompt << "\n工具调用请遵循如下格式:\n"
+         << kCall
+         << "\n<function=example_function_name>\n<parameter=example_parameter_1>value_1</parameter>\n"
+            "<parameter=example_parameter_2>This is the value for the second parameter\nthat can span\nmultiple "
+            "lines</parameter>\n</function>\n"
+         << kCallEnd << "\n";
+}
+
+void render_system(const Conversation& conversation, std::optional<std::string> text, Prompt& prompt) {
+  if (!text && !conversation.tools.empty()) {
+    text = "You are Doubao, a helpful AI assistant. You may call one or more functions to assist with the user query.";
+  }
+  if (const auto& format = conversation.response_format)
+    text = (text ? *text + "\n\n" : "") + response_format_instruction(*format);
+  if (!text) return;
+  prompt << kBegin << "system\n" << *text;
+  if (!conversation.tools.empty()) render_tools(conversation, prompt);
+  prompt << kEnd;
+}
+
+void render_budget(const Conversation& conversation, Prompt& prompt) {
+  if (conversation.skips_reasoning()) {
+    prompt << kBegin << "system\n"
+           << "You are an intelligent assistant that can answer questions in one step without the need for reasoning "
+              "and thinking, that is, "
+              "your thinking budget is 0. Next, please skip the thinking process and directly start answering the "
+              "user's questions.\n"
+           << kEnd;
+  } else if (const auto budget = conversation.thinking_budget) {
+    const size_t interval = *budget <= 512 ? 128 : *budget <= 1024 ? 256 : *budget <= 4096 ? 512 : 1024;
+    prompt << kBegin << "system\n"
+           << fmt::format(
+                  "You are an intelligent assistant with reflective ability. In the process of thinking and reasoning, "
+                  "you need to "
+                  "strictly follow the thinking budget, which is {0}. That is, you need to complete your thinking "
+                  "within {0} tokens and "
+                  "start answering the user's questions. You will reflect on your thinking process every {1} tokens, "
+                  "stating how many "
+                  "tokens have been used and how many are left.\n",
+                  *budget, interval)
+           << kEnd;
+  }
+}
+
+void render_call(const ToolCall& call, Prompt& prompt) {
+  prompt << "\n" << kCall << "\n" << kFunction << wire_name(call.name) << ">\n";
+  const auto parameter = [&](std::string_view name, std::string_view value) {
+    prompt << kParameter << name << ">" << value << kParameterEnd << "\n";
+  };
+  if (const auto arguments = try_parse_json(repair_arguments(call.arguments, true, nullptr).value_or("{}"))) {
+    for (const auto& [name, value] : arguments->members())
+      parameter(name, value.is_string() ? value.string() : value.dump());
+  } else {
+    parameter("input", call.arguments);
+  }
+  prompt << kFunctionEnd << "\n" << kCallEnd;
+}
+
+void render_assistant(const Message& message, Prompt& prompt) {
+  prompt << kBegin << "assistant";
+  if (!trim(message.reasoning).empty()) prompt << "\n" << kThink << trim(message.reasoning) << kThinkEnd;
+  const std::string_view content = trim(message.content);
+  if (!content.empty() || message.tool_calls.empty())
+    prompt << "\n" << content << (message.tool_calls.empty() ? "" : "\n");
+  for (const ToolCall& call : message.tool_calls) render_call(call, prompt);
+  prompt << kEnd;
+}
+
+}  // namespace
+
+Prompt render(const Conversation& conversation) {
+  const std::vector<const Message*> messages = conversation.in_call_order();
+  const bool has_system = !messages.empty() && messages.front()->role == Role::system;
+  Prompt prompt;
+  render_system(conversation, has_system ? std::optional(messages.front()->content) : std::nullopt, prompt);
+  render_budget(conversation, prompt);
+  for (const Message* message : std::span(messages).subspan(has_system ? 1 : 0)) {
+    if (message->role == Role::assistant) {
+      render_assistant(*message, prompt);
+    } else {
+      prompt << kBegin
+             << (message->role == Role::system ? "system\n"
+                 : message->role == Role::user ? "user\n"
+                                               : "tool\n")
+             << message->content << kEnd;
+    }
+  }
+  prompt << kBegin << "assistant\n";
+  if (conversation.skips_reasoning()) {
+    prompt << kThink << "\n"
+           << kReflect << "The current thinking budget is 0, so I will directly start answering the question."
+           << kReflectEnd << "\n"
+           << kThinkEnd;
+  }
+  return prompt;
+}
+
+}  // namespace tetrad::seed_oss

@@ -1,0 +1,48 @@
+#include "chat/span_turn.h"
+
+#include <fmt/core.h>
+
+namespace tetrad {
+
+using grammar::kEmpty;
+using grammar::kNever;
+using grammar::Term;
+
+Term SpanTurn::term(const Conversation& conversation, TurnTerms& turn) const {
+  grammar::Terms& terms = turn.terms();
+  const Term space = turn.schemas().space();
+
+  std::vector<Term> thoughts = {turn.any_byte()};
+  for (const Marker marker : within_reasoning)
+    thoughts.push_back(turn.has_token(marker) ? turn.marker(marker) : kNever);
+  const Term rest_of_reasoning = terms.sequence({terms.leisure(terms.choice(thoughts)), turn.marker(think_end)});
+  Term reasoning = start == Start::inside_reasoning ? rest_of_reasoning : kEmpty;
+  if (start == Start::may_reason && turn.has_token(think)) {
+    reasoning = terms.leisure(terms.sequence({space, turn.marker(think), rest_of_reasoning}), 1);
+  }
+
+  std::vector<Term> insides;
+  for (const Tool* tool : conversation.callable_tools()) insides.push_back(call_inside(*tool));
+  const Term one_call =
+      terms.sequence({turn.marker(call), call_opening, terms.choice(insides), turn.marker(call_end), space});
+  const bool several = conversation.tool_choice.parallel && !conversation.tool_choice.name;
+  const Term calls = terms.repeat(one_call, {1, several ? grammar::kUnbounded : 1});
+
+  Term prose = turn.prose(conversation.must_call());
+  // Where the opening marker is only text, prose must not be able to spell it.
+  if (!insides.empty() && !turn.has_token(call)) prose = terms.without(prose, {std::string(call.spelling)});
+  Term body = terms.sequence({prose, conversation.must_call() ? calls : terms.optional(calls)});
+  if (conversation.response_format) {
+    // Content is the answer and nothing else.
+    body = terms.choice({conversation.must_call() ? kNever : turn.answer(*conversation.response_format),
+                         terms.sequence({space, calls})});
+  }
+  return terms.sequence({reasoning, body, turn.stop()});
+}
+
+std::string response_format_instruction(const ResponseFormat& format) {
+  return fmt::format("{}Give your final answer as JSON alone, following this JSON Schema:\n{}",
+                     format.description.empty() ? "" : format.description + "\n", format.schema.dump());
+}
+
+}  // namespace tetrad

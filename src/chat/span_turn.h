@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+
+#include "chat/turn_terms.h"
+
+namespace tetrad {
+
+// A turn of the formats that put reasoning, and each call, between a pair of markers.
+struct SpanTurn {
+  enum class Start { may_reason, inside_reasoning, after_reasoning };
+
+  Marker think;
+  Marker think_end;
+  Marker call;
+  Marker call_end;
+  std::vector<Marker> within_reasoning;
+  Start start;
+  // What stands between the markers of a call: the same opening for every tool, and then that tool's part.
+  std::function<grammar::Term(const Tool&)> call_inside;
+  grammar::Term call_opening = grammar::kEmpty;
+
+  grammar::Term term(const Conversation& conversation, TurnTerms& turn) const;
+};
+
+// What these formats' system turns say of a response format, for which their makers have no wording.
+std::string response_format_instruction(const ResponseFormat& format);
+
+}  // namespace tetrad

@@ -1,0 +1,36 @@
+#include "chat/turn_terms.h"
+
+namespace tetrad {
+
+using grammar::Term;
+
+Term TurnTerms::marker(Marker marker) const {
+  if (const std::optional<Token> token = tokenizer_.find_added(marker.spelling)) return terms_.token(*token);
+  return marker.may_be_text ? terms_.literal(marker.spelling) : grammar::kNever;
+}
+
+Term TurnTerms::stop() const {
+  std::vector<Term> options;
+  for (const Token token : stop_tokens_) options.push_back(terms_.token(token));
+  return terms_.choice(options);
+}
+
+Json TurnTerms::parameters_of(const Tool& tool) {
+  static const Json kNone = Json::parse(R"({"type": "object", "additionalProperties": false})", "no parameters");
+  return tool.parameters.otherwise(kNone);
+}
+
+Term TurnTerms::arguments(const Tool& tool) const {
+  const Json schema = parameters_of(tool);
+  const Term term = schemas_.value(schemas_.read(schema, tool.strict), {schema}, grammar::kObject);
+  schemas_.require_possible(term, schema);
+  return term;
+}
+
+Term TurnTerms::answer(const ResponseFormat& format) const {
+  const Term term = schemas_.value(schemas_.read(format.schema, format.strict), {format.schema});
+  schemas_.require_possible(term, format.schema);
+  return terms_.sequence({schemas_.space(), term, schemas_.space()});
+}
+
+}  // namespace tetrad

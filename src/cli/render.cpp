@@ -1,0 +1,17 @@
+#include "chat/formats.h"
+#include "chat/request.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/locate.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+
+namespace tetrad::cli {
+
+void render(const RenderArguments& arguments) {
+  const std::string chat_template =
+      arguments.model ? open_checkpoint(locate_model(*arguments.model)).chat_template : "";
+  const Json request = Json::parse(read_stream(stdin, "the request", kMaxRequestBytes), "the request");
+  print(make_format(arguments.format, chat_template)->render(parse_chat_request(request)).text());
+}
+
+}  // namespace tetrad::cli

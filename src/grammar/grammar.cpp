@@ -1,0 +1,130 @@
+#include "grammar/grammar.h"
+
+#include <algorithm>
+
+namespace tetrad::grammar {
+namespace {
+
+constexpr size_t kCachedGrammars = 16;
+
+// Which of several bytes an ending should take: the one that reads best.
+char nicest(const ByteSet& bytes) {
+  for (const char preferred : std::string_view("0a1A ")) {
+    if (bytes[static_cast<uint8_t>(preferred)]) return preferred;
+  }
+  uint8_t byte = ' ';
+  while (!bytes[byte]) ++byte;
+  return static_cast<char>(byte);
+}
+
+}  // namespace
+
+Grammar::Grammar(const TokenIndex& index, const Build& build) : index_(index) {
+  SchemaCompiler schemas(terms_);
+  root_ = build(terms_, schemas);
+  warnings_ = schemas.finish();
+}
+
+size_t Grammar::terms() const {
+  const std::scoped_lock lock(mutex_);
+  return terms_.size();
+}
+
+bool Matcher::accept(Token token) {
+  const std::scoped_lock lock(grammar_->mutex_);
+  Terms& terms = grammar_->terms_;
+  std::vector<Term> next;
+  if (grammar_->index_.is_text(token)) {
+    next = state_;
+    for (const char byte : grammar_->index_.bytes(token)) next = terms.after(next, static_cast<uint8_t>(byte));
+  } else {
+    std::vector<Edge> edges;
+    for (const Term term : state_) terms.expand(term, edges);
+    for (const Edge& edge : edges) {
+      if (terms.bytes_of(edge.symbol) == nullptr && terms.token_of(edge.symbol) == token) next.push_back(edge.rest);
+    }
+    tidy_state(next);
+  }
+  if (next.empty()) return false;
+  state_ = std::move(next);
+  return true;
+}
+
+void Matcher::fill_mask(Mask& mask) const {
+  const std::scoped_lock lock(grammar_->mutex_);
+  grammar_->masks_.fill(state_, mask);
+}
+
+size_t Matcher::shortest_ending_symbols() const {
+  const std::scoped_lock lock(grammar_->mutex_);
+  uint32_t shortest = kUnbounded;
+  for (const Term term : state_) shortest = std::min(shortest, grammar_->terms_.shortest(term));
+  return shortest;
+}
+
+std::optional<std::vector<Token>> Matcher::shortest_ending(size_t most) const {
+  const std::scoped_lock lock(grammar_->mutex_);
+  Terms& terms = grammar_->terms_;
+  const TokenIndex& index = grammar_->index_;
+  const auto length_of = [&](Term term) { return terms.shortest(term); };
+  std::vector<Token> tokens;
+  std::string text;
+  // Turns text into tokens until no more than `keep` bytes are left.
+  const auto spell = [&](size_t keep) {
+    while (text.size() > keep && tokens.size() <= most) {
+      const std::optional<Token> token = index.longest_prefix(text);
+      if (!token) return false;
+      tokens.push_back(*token);
+      text.erase(0, index.bytes(*token).size());
+    }
+    return tokens.size() <= most;
+  };
+  std::vector<Edge> edges;
+  for (Term term = std::ranges::min(state_, {}, length_of); length_of(term) > 0;) {
+    edges.clear();
+    terms.expand(term, edges);
+    if (edges.empty()) return std::nullopt;
+    const Edge edge = std::ranges::min(edges, {}, [&](const Edge& option) { return length_of(option.rest); });
+    const ByteSet* bytes = terms.bytes_of(edge.symbol);
+    if (bytes != nullptr) text += nicest(*bytes);
+    if (!spell(bytes != nullptr ? index.longest_bytes() : 0)) return std::nullopt;
+    if (bytes == nullptr) tokens.push_back(terms.token_of(edge.symbol));
+    term = edge.rest;
+  }
+  return spell(0) ? std::optional(tokens) : std::nullopt;
+}
+
+bool Matcher::is_at_leisure() const {
+  const std::scoped_lock lock(grammar_->mutex_);
+  return std::ranges::any_of(state_, [&](Term term) { return grammar_->terms_.has_leisure(term); });
+}
+
+void Matcher::hurry() {
+  const std::scoped_lock lock(grammar_->mutex_);
+  Terms& terms = grammar_->terms_;
+  const auto at_leisure = [&](Term term) { return terms.has_leisure(term); };
+  // In a header that could still become either, take the way that leads to the answer.
+  if (!std::ranges::all_of(state_, at_leisure)) std::erase_if(state_, at_leisure);
+  for (Term& term : state_) term = terms.hurry(term);
+  tidy_state(state_);
+}
+
+std::shared_ptr<Grammar> GrammarCache::get(const std::string& key, const Grammar::Build& build) {
+  {
+    const std::scoped_lock lock(mutex_);
+    // A grammar grows with use. One that has grown large starts afresh.
+    entries_.remove_if([](const auto& entry) { return entry.second->terms() > kMaxTerms; });
+    const auto found = std::ranges::find_if(entries_, [&](const auto& entry) { return entry.first == key; });
+    if (found != entries_.end()) {
+      entries_.splice(entries_.begin(), entries_, found);
+      return found->second;
+    }
+  }
+  auto grammar = std::make_shared<Grammar>(index_, build);
+  const std::scoped_lock lock(mutex_);
+  entries_.emplace_front(key, grammar);
+  if (entries_.size() > kCachedGrammars) entries_.pop_back();
+  return grammar;
+}
+
+}  // namespace tetrad::grammar

@@ -1,0 +1,203 @@
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/token.h"
+
+namespace tetrad::grammar {
+
+// A language of strings over bytes and control tokens, as an index into `Terms`.
+using Term = uint32_t;
+using ByteSet = std::bitset<256>;
+
+constexpr Term kNever = 0;               // has no string
+constexpr Term kEmpty = 1;               // has the empty string alone
+constexpr size_t kMaxTerms = 1'000'000;  // until `seal`
+constexpr uint32_t kUnbounded = UINT32_MAX;
+
+struct Range {
+  uint32_t least = 0;
+  uint32_t most = kUnbounded;
+};
+
+// The members of an object, in any order. Each named one occurs once at most, and others follow the required ones.
+struct Members {
+  struct Named {
+    Term term;
+    bool required;
+  };
+  std::vector<Named> named;
+  Term other = kNever;
+  Term separator = kEmpty;
+  Range count;
+};
+
+// One way to start a term: a symbol, and what is left after it.
+struct Edge {
+  Term symbol;  // made by `bytes` or `token`
+  Term rest;
+};
+
+// A table of grammar terms in which equal terms are one. Matching is by partial derivatives: what is left of a term
+// after a symbol is a set of terms again, made when first needed. So a repetition counts down instead of being
+// unrolled, recursion needs no separate stack, and the orders of an object's members cost nothing until one is taken.
+// Each term knows the length of its shortest string, which rules out dead ends and leads to the nearest ending.
+class Terms {
+ public:
+  Terms();
+
+  size_t size() const { return nodes_.size(); }
+
+  Term bytes(const ByteSet& set);
+  Term one_of(std::string_view characters);
+  Term byte_range(unsigned first, unsigned last);
+  Term literal(std::string_view text);
+  Term token(Token id);
+  Term sequence(const std::vector<Term>& parts);
+  Term choice(const std::vector<Term>& options);
+  Term repeat(Term body, Range count = {});
+  Term optional(Term body) { return repeat(body, {0, 1}); }
+  Term members(Members object);
+
+  // A repetition that a thinking budget ends: see `hurry`.
+  Term leisure(Term body, uint32_t most = kUnbounded);
+
+  // One character, in any of its encodings. `plain` promises that it includes every plain character: see TokenIndex.
+  Term character(Term encodings, bool plain);
+  // The whole of a string of plain characters and others. No plain character can be the first thing after it.
+  Term string_body(Term character, Range count);
+  // `term` itself, with a promise that it can start with any plain text.
+  Term open(Term term);
+  // The strings of `term`, which is made of characters, that have this many.
+  Term with_length(Term term, Range length);
+  // The strings of `term` that contain none of these. Each starts with '<' and has no other.
+  Term without(Term term, const std::vector<std::string>& forbidden);
+
+  // A term that is defined later, and so can be part of itself. It must not start with itself or be empty.
+  Term declare();
+  void define(Term declared, Term definition);
+  // Follows the last `define`. False if the definitions are chained deeper than `max_depth`.
+  bool settle(size_t max_depth);
+  // The grammar is complete. The terms that matching makes from now on have no limit, since output is never an error.
+  void seal() { sealed_ = true; }
+
+  // The number of symbols in the shortest string; kUnbounded if there is none.
+  uint32_t shortest(Term term) const { return nodes_[term].shortest; }
+
+  // Adds the edges of a term that lead somewhere. With `only`, just those for that byte.
+  void expand(Term term, std::vector<Edge>& edges, std::optional<uint8_t> only = std::nullopt);
+  const ByteSet* bytes_of(Term symbol) const {
+    return nodes_[symbol].kind == Kind::bytes ? &byte_sets_[nodes_[symbol].a] : nullptr;
+  }
+  Token token_of(Term symbol) const { return static_cast<Token>(nodes_[symbol].a); }
+
+  // What is left of `state` after a byte, as a sorted set.
+  std::vector<Term> after(std::span<const Term> state, uint8_t byte);
+  bool matches(Term term, std::string_view text);
+
+  bool has_leisure(Term term) const { return nodes_[term].has_leisure; }
+  // The term with each leisure repetition cut out.
+  Term hurry(Term term);
+
+  // How much text a term is sure to be able to start with.
+  struct Opening {
+    uint32_t plain_characters = 0;
+    bool exact = false;      // and no more plain characters than that
+    bool any_bytes = false;  // any bytes at all, without end
+  };
+  Opening opening(Term term) const;
+  // A term that starts with the same strings of up to `horizon` bytes, and is the same for many counts.
+  Term seen_from_afar(Term term, uint32_t horizon);
+
+ private:
+  enum class Kind : uint8_t {
+    never,
+    empty,
+    bytes,
+    token,
+    sequence,
+    choice,
+    repeat,
+    members,
+    character,
+    open,
+    length,
+    without,
+    reference
+  };
+  enum Flavour : uint32_t { ordinary, at_leisure, whole_string };
+
+  // What `a` and `b` are depends on the kind; the functions that make each say.
+  struct Key {
+    Kind kind;
+    uint32_t a = 0;
+    uint32_t b = 0;
+    uint32_t least = 0;
+    uint32_t most = 0;
+    bool operator==(const Key&) const = default;
+  };
+  struct KeyHash {
+    size_t operator()(const Key& key) const;
+  };
+  struct Node : Key {
+    uint32_t shortest = kUnbounded;
+    Range characters = {0, 0};
+    bool has_leisure = false;
+  };
+  // The start of a forbidden string that the text ends in, and where each next byte leads. No entry is a new start.
+  struct Watch {
+    uint32_t root;
+    std::map<uint8_t, uint32_t> next;
+    bool forbidden = false;
+  };
+  struct Expansion {
+    std::vector<Edge>& edges;
+    std::optional<uint8_t> only;
+    bool whole_characters = false;  // a character is a symbol
+  };
+
+  Term intern(const Key& key);
+  void measure(Node& node) const;
+  uint32_t shortest_members(const Node& node) const;
+  Term then(Term first, Term second);
+  Term either(Term first, Term second);
+  Term repeat(Term body, Range count, Flavour flavour);
+  Term watched(Term term, uint32_t watch);
+  uint32_t intern_used(const std::string& used);
+  bool takes_any_byte(Term term) const;
+  bool can_have_length(Term term, Range length);
+
+  void expand(Term term, Term tail, const Expansion& out);
+  void expand_members(const Node& node, Term tail, const Expansion& out);
+  void expand_length(const Node& node, Term tail, const Expansion& out);
+  void expand_without(const Node& node, Term tail, const Expansion& out);
+
+  bool sealed_ = false;
+  std::vector<Node> nodes_;
+  std::unordered_map<Key, Term, KeyHash> ids_;
+  std::vector<ByteSet> byte_sets_;
+  std::unordered_map<ByteSet, uint32_t> byte_set_ids_;
+  std::vector<Term> definitions_;
+  std::vector<Members> objects_;
+  std::vector<std::string> used_sets_;  // of an object's named members, a bit each
+  std::unordered_map<std::string, uint32_t> used_set_ids_;
+  std::vector<Watch> watches_;
+  std::map<std::vector<std::string>, uint32_t> watch_roots_;
+  std::unordered_map<Key, bool, KeyHash> possible_lengths_;
+};
+
+// The most terms in a state. Every term can be completed by itself, so dropping some only narrows what is allowed.
+constexpr size_t kMaxStateTerms = 2048;
+
+// Sorts a state, and drops duplicates and terms past the limit.
+void tidy_state(std::vector<Term>& state);
+
+}  // namespace tetrad::grammar

@@ -1,0 +1,279 @@
+"""Token masks against the jsonschema package and llguidance."""
+
+import json
+import random
+import re
+import subprocess
+from decimal import Decimal
+
+import jsonschema
+import pytest
+from llguidance import LLMatcher, LLTokenizer
+
+import schemas
+import vocabularies
+from command import BINARY
+
+TOKENIZER = vocabularies.trained("gpt-4o")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vocabulary")
+    (folder / "tokenizer.json").write_text(TOKENIZER.to_str(), encoding="utf-8")
+
+    def run_jobs(jobs):
+        def encoded(job):
+            return job | {"documents": [TOKENIZER.encode(text).ids for text in job.get("documents", [])]}
+
+        lines = "".join(json.dumps(encoded(job)) + "\n" for job in jobs).encode()
+        output = subprocess.run(
+            [BINARY + "_masks", folder], input=lines, capture_output=True, check=True, timeout=900
+        ).stdout
+        return [json.loads(line) for line in output.splitlines()]
+
+    return run_jobs
+
+
+def is_valid(schema, document):
+    try:
+        value = json.loads(document)
+    except ValueError:
+        return False
+    validator = jsonschema.Draft202012Validator
+    return validator(schema, format_checker=validator.FORMAT_CHECKER).is_valid(value)
+
+
+def llguidance_accepts(tokenizer, schema, documents):
+    matcher = LLMatcher(tokenizer, LLMatcher.grammar_from_json_schema(schema), log_level=0)
+    if matcher.is_error():
+        return [False] * len(documents)
+    copies = [matcher.deep_copy() for _ in documents]
+    return [
+        copy.consume_tokens(TOKENIZER.encode(text).ids) and copy.is_accepting()
+        for copy, text in zip(copies, documents, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_generated_documents_are_accepted_exactly_if_they_are_valid(run, seed):
+    generator = random.Random(seed)
+    peer = LLTokenizer(TOKENIZER.to_str(), eos_token=TOKENIZER.token_to_id("<|return|>"))
+    jobs = []
+    for _ in range(200):
+        schema = schemas.random_schema(generator)
+        whole = [schemas.written(generator, schemas.likely_value(generator, schema, schema)) for _ in range(20)]
+        jobs.append(
+            {"schema": schema, "documents": whole + [schemas.damaged(generator, text) for text in whole], "walks": 6}
+        )
+    counts = {"valid": 0, "invalid": 0, "agreed": 0}
+    for job, result in zip(jobs, run(jobs), strict=True):
+        schema, documents = job["schema"], job["documents"]
+        valid = [is_valid(schema, text) for text in documents]
+        if "allows no value" in result.get("error", ""):
+            assert not any(valid), schema
+            continue
+        assert result.get("warnings") == [], (schema, result)
+        peers = llguidance_accepts(peer, schema, documents)
+        for i, text in enumerate(documents):
+            assert valid[i] or not result["accepted"][i], (schema, text)
+            # Damage can leave a valid document that is outside the documented limits, such as 1e0 for an integer.
+            assert result["accepted"][i] or not valid[i] or i >= 20, (schema, text)
+            counts["valid" if valid[i] else "invalid"] += 1
+            counts["agreed"] += peers[i] and result["accepted"][i]
+        # What llguidance accepts and we refuse must be invalid, or within those limits.
+        for text, theirs, ours, right in zip(documents, peers, result["accepted"], valid, strict=True):
+            assert (
+                ours or not (theirs and right) or re.search(r"\d[eE.]|-0|\\u00[2-7]|^\s|\s$|\n\s*\n|\t\n| \n", text)
+            ), (schema, text)
+        for text in result["walks"]:
+            assert is_valid(schema, text), (schema, text)
+    print(counts)
+    assert min(counts.values()) > 1500
+
+
+def test_masks_hold_exactly_the_tokens_that_are_accepted(run):
+    generator = random.Random(7)
+    jobs = [{"schema": schemas.object_schema(generator), "walks": 1, "audit": True} for _ in range(25)]
+    jobs += [
+        {"schema": {"type": "string"} | more, "walks": 2, "audit": True}
+        for more in ({"maxLength": 3}, {"minLength": 300}, {"pattern": "^.{0,2}ab"})
+    ]
+    for job, result in zip(jobs, run(jobs), strict=True):
+        assert "walks" in result or "allows no value" in result["error"], (job, result)
+
+
+def test_every_number_near_a_bound(run):
+    generator = random.Random(1)
+    jobs = []
+    for _ in range(150):
+        schema = schemas.number_schema(generator, generator.random() < 0.7)
+        ends = [Decimal(repr(value)) for key, value in schema.items() if key.lower().endswith("imum")]
+        steps = ["0", "1", "10", "0.1", "0.0001", "90"] if schema["type"] == "number" else ["0", "1", "2", "10", "90"]
+        centres = [end if schema["type"] == "number" else Decimal(int(end)) for end in ends or [Decimal(0)]]
+        near = [centre + sign * Decimal(step) for centre in centres for step in steps for sign in (1, -1)]
+        jobs.append(
+            {"schema": schema, "documents": [f"{value + 0:f}" for value in near if len(f"{value:f}") < 15], "walks": 10}
+        )
+    for job, result in zip(jobs, run(jobs), strict=True):
+        assert result["accepted"] == [is_valid(job["schema"], text) for text in job["documents"]], job
+        assert all(is_valid(job["schema"], text) for text in result["walks"]), (job, result["walks"])
+
+
+def test_every_format_writes_only_valid_values(run):
+    names = [*schemas.FORMATS, "uri-reference"]
+    jobs = [
+        {
+            "schema": {"type": "string", "format": name},
+            "documents": [json.dumps(text) for text in schemas.FORMATS.get(name, [])],
+            "walks": 150,
+        }
+        for name in names
+    ]
+    for name, job, result in zip(names, jobs, run(jobs), strict=True):
+        assert name in jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers
+        assert result["accepted"] == [is_valid(job["schema"], text) for text in job["documents"]], name
+        assert [text for text in result["walks"] if not is_valid(job["schema"], text)] == []
+
+
+def test_repetitions_are_counted(run):
+    item = {"type": "string", "maxLength": 65536, "pattern": "^[ab]{0,1000000}$"}
+    schema = {
+        "type": "array",
+        "maxItems": 1000000,
+        "items": {"type": "array", "minItems": 2, "maxItems": 3000, "items": item},
+    }
+    documents = [
+        json.dumps([[text] * count]) for text, count in (("a", 3000), ("a", 3001), ("a" * 65536, 2), ("a" * 65537, 2))
+    ]
+    assert run([{"schema": schema, "documents": documents}])[0]["accepted"] == [True, False, True, False]
+
+
+def test_white_space_is_bounded(run):
+    documents = ["[" + space + "1]" for space in ("\r\n" + " " * 64, " " * 5, "\n" * 3, "\n" + " " * 65)]
+    assert run([{"schema": {}, "documents": documents}])[0]["accepted"] == [True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("schema", "keyword", "document"),
+    [
+        ({"type": "string", "pattern": "^(?!x).*$"}, "pattern", '"x"'),
+        ({"type": "string", "pattern": r"(a)\1"}, "pattern", '"b"'),
+        ({"type": "string", "pattern": "(" * 3000}, "pattern", '"b"'),
+        ({"type": "string", "format": "colour"}, "format", '"b"'),
+        ({"type": "array", "uniqueItems": True}, "uniqueItems", "[1,1]"),
+        ({"type": "number", "multipleOf": 0.1}, "multipleOf", "0.15"),
+        ({"properties": {"a": {"not": {"const": 1}}}}, "properties.a.not", '{"a":1}'),
+        ({"oneOf": [{"type": "integer"}, {"minimum": 0}]}, "oneOf", "1"),
+        ({"$ref": "https://example.org/schema"}, "$ref", "1"),
+        ({"type": "dict"}, "type", "{}"),
+        (
+            {"properties": {"a": {}}, "patternProperties": {"^x": {}}, "additionalProperties": False},
+            "patternProperties",
+            '{"x":1}',
+        ),
+    ],
+)
+def test_what_cannot_be_enforced_is_relaxed_or_refused_by_name(run, schema, keyword, document):
+    relaxed, strict = run([{"schema": schema, "documents": [document]}, {"schema": schema, "strict": True}])
+    assert relaxed["accepted"] == [True]
+    assert f'"schema.{keyword}"' in relaxed["warnings"][0]
+    assert f'"schema.{keyword}"' in strict["error"]
+
+
+def chain(length, link):
+    return {
+        "$ref": "#/$defs/0",
+        "$defs": {str(i): link({"$ref": f"#/$defs/{i + 1}"}) for i in range(length)} | {str(length): {}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("schema", "words"),
+    [
+        ({"$ref": "#"}, "refers to itself"),
+        (chain(70, lambda next_one: {"items": next_one}), "deeper than the limit of 64"),
+        (chain(50, lambda next_one: {"anyOf": [next_one, next_one]}), "the limit"),
+        (chain(50, lambda next_one: {"allOf": [next_one, next_one]}), "the limit"),
+        ({"allOf": [{"anyOf": [{"minimum": i}, {"maximum": i}]} for i in range(40)]}, "1024 alternatives"),
+        ({"properties": {str(i): {} for i in range(1001)}}, "1000 properties"),
+        ({"description": "y" * 2**20}, "the limit of 1.0 MiB"),
+        ({"const": "y" * 1_000_000}, "grammar states"),
+        ({"type": "object", "required": ["a"], "properties": {"a": {"$ref": "#"}}}, "allows no value"),
+        ({"type": "string", "pattern": "^(ab)+$", "minLength": 3, "maxLength": 3}, "allows no value"),
+        ({"type": "string", "maxLength": -1}, '"schema.maxLength" is -1'),
+        ({"properties": {"a": 5}}, '"schema.properties.a" is 5'),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_schemas_past_a_limit_or_without_a_value_are_refused(run, schema, words):
+    assert words in run([{"schema": schema}])[0]["error"]
+
+
+TOOLS = [
+    {
+        "name": "get-tide.v2",
+        "parameters": {"type": "object", "properties": {"days": {"type": "integer"}}, "additionalProperties": False},
+    }
+]
+THOUGHT = "<|channel|>analysis<|message|>Hm, to=functions.x {<|end|><|start|>assistant"
+PREAMBLE = "<|channel|>commentary<|message|>Looking.<|end|><|start|>assistant"
+CALLS = [
+    f'{header}{kind}<|message|>{{"days":2}}<|call|>'
+    for channel in ("commentary", "analysis")
+    for header in (f"<|channel|>{channel} to=functions.get-tide.v2", f" to=functions.get-tide.v2<|channel|>{channel}")
+    for kind in ("", " json", " code", " <|constrain|>json", "<|constrain|>json")
+]
+ANSWERS = [f"<|channel|>final{kind}<|message|>[1]<|return|>" for kind in ("", " json", " <|constrain|>json")]
+SLIPS = [
+    "<|channel|>final<|channel|>final<|message|>Hi<|return|>",
+    "<|channel|>musing<|message|>Hi<|return|>",
+    "Hi<|return|>",
+    "<|channel|>analysis<|message|>Hi<|return|>",
+    *(
+        CALLS[0].replace(*change)
+        for change in (("tide", "time"), ("2}", '"2"}'), ("}", "}]"), ("<|call|>", "<|end|>"), ("functions.", ""))
+    ),
+    "<|channel|>analysis to=python code<|message|>1<|call|>",
+]
+
+
+@pytest.mark.parametrize(
+    ("settings", "calls", "answers"),
+    [
+        ({}, False, True),
+        ({"tools": TOOLS}, True, True),
+        ({"tools": TOOLS, "tool_choice": "none"}, False, True),
+        ({"tools": TOOLS, "tool_choice": "required"}, True, False),
+        (
+            {"tools": [*TOOLS, {"name": "other"}], "tool_choice": {"type": "function", "function": {"name": "other"}}},
+            False,
+            False,
+        ),
+    ],
+)
+def test_harmony_allows_every_trained_header_and_no_slip(run, settings, calls, answers):
+    expected = dict.fromkeys(CALLS, calls) | dict.fromkeys(ANSWERS, answers) | dict.fromkeys(SLIPS, False)
+    expected = {
+        before + ending: allowed for ending, allowed in expected.items() for before in ("", THOUGHT, THOUGHT + PREAMBLE)
+    }
+    request = {"messages": [{"role": "user", "content": "Hi"}]} | settings
+    assert (
+        dict(zip(expected, run([{"request": request, "documents": list(expected)}])[0]["accepted"], strict=True))
+        == expected
+    )
+
+
+def test_a_response_format_binds_the_answer_alone(run):
+    request = {
+        "messages": [{"role": "user", "content": "Hi"}],
+        "tools": TOOLS,
+        "chat_template_kwargs": {"builtin_tools": ["python", "browser"]},
+    }
+    request["response_format"] = {"type": "json_schema", "json_schema": {"name": "list", "schema": {"type": "array"}}}
+    search = '<|channel|>analysis to=browser.search code<|message|>{"query": "tides"}<|call|>'
+    good = [THOUGHT + ending for ending in (*ANSWERS, CALLS[0], SLIPS[-1], search)]
+    bad = [ANSWERS[0].replace("[1]", "Hi"), PREAMBLE + ANSWERS[0], search.replace("query", "q")]
+    assert run([{"request": request, "documents": good + bad}])[0]["accepted"] == [True] * len(good) + [False] * len(
+        bad
+    )
