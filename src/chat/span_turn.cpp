@@ -26,7 +26,7 @@ Term SpanTurn::term(const Conversation& conversation, TurnTerms& turn) const {
   const Term one_call =
       terms.sequence({turn.marker(call), call_opening, terms.choice(insides), turn.marker(call_end), space});
   const bool several = conversation.tool_choice.parallel && !conversation.tool_choice.name;
-  const Term calls = terms.repeat(one_call, {1, several ? grammar::kUnbounded : 1});
+  const Term calls = terms.repeat(one_call, {1, several ? kMaxCalls : 1});
 
   Term prose = turn.prose(conversation.must_call());
   // Where the opening marker is only text, prose must not be able to spell it.

@@ -10,6 +10,9 @@ namespace tetrad {
 struct SpanTurn {
   enum class Start { may_reason, inside_reasoning, after_reasoning };
 
+  // More calls in one turn than this are a model in a loop.
+  static constexpr uint32_t kMaxCalls = 32;
+
   Marker think;
   Marker think_end;
   Marker call;

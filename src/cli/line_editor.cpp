@@ -2,7 +2,6 @@
 
 #include <histedit.h>
 
-#include <cerrno>
 #include <clocale>
 #include <cstdio>
 
@@ -16,18 +15,24 @@ struct LineEditor::Library {
   std::string prompt;
   bool interrupted = false;
 
-  static char* current_prompt(EditLine* editor) {
+  static Library& of(EditLine* editor) {
     void* self = nullptr;
     el_get(editor, EL_CLIENTDATA, &self);
-    return static_cast<Library*>(self)->prompt.data();
+    return *static_cast<Library*>(self);
+  }
+  static char* current_prompt(EditLine* editor) { return of(editor).prompt.data(); }
+  static unsigned char interrupt(EditLine* editor, int) {
+    of(editor).interrupted = true;
+    return CC_EOF;
   }
 
   std::optional<std::string> read_line(const std::string& text) {
     prompt = text;
+    interrupted = false;
+    el_set(editor.get(), EL_PREP_TERM, 1);  // before the prompt shows, so that no key typed after it is misread
     int count = 0;
     const char* line = el_gets(editor.get(), &count);
-    interrupted = line == nullptr && count < 0 && errno == EINTR;
-    if (line == nullptr) {
+    if (line == nullptr || interrupted) {
       std::fputs("\n", stderr);
       return std::nullopt;
     }
@@ -51,6 +56,10 @@ LineEditor::LineEditor() {
   el_set(editor, EL_BIND, "^I", "ed-insert", nullptr);
   el_set(editor, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
   el_set(editor, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
+  // While a line is edited, Ctrl-C is a key and not a signal.
+  el_set(editor, EL_SETTY, "-d", "intr=", nullptr);
+  el_set(editor, EL_ADDFN, "drop-message", "Drop what has been typed", Library::interrupt);
+  el_set(editor, EL_BIND, "^C", "drop-message", nullptr);
   el_source(editor, nullptr);
 }
 

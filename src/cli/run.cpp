@@ -22,10 +22,10 @@ namespace {
 
 std::atomic<bool> interrupted = false;
 
-// Without SA_RESTART, so that Ctrl-C also wakes the line editor.
 void catch_interrupts() {
   struct sigaction action {};
   action.sa_handler = [](int) { interrupted = true; };
+  action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
 }
 

@@ -68,7 +68,7 @@ class Terminal:
     def type(self, text):
         os.write(self.fd, text.encode())
 
-    def read_until(self, text, timeout=120):
+    def read_until(self, text, timeout=60):
         deadline = time.monotonic() + timeout
         while text.encode() not in self.unread:
             assert select.select([self.fd], [], [], max(deadline - time.monotonic(), 0))[0], self.unread
