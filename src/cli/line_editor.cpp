@@ -1,6 +1,8 @@
 #include "cli/line_editor.h"
 
 #include <histedit.h>
+#include <termios.h>
+#include <unistd.h>
 
 #include <clocale>
 #include <cstdio>
@@ -30,6 +32,11 @@ struct LineEditor::Library {
     prompt = text;
     interrupted = false;
     el_set(editor.get(), EL_PREP_TERM, 1);  // before the prompt shows, so that no key typed after it is misread
+    // While a line is edited, Ctrl-C is a key and not a signal. libedit restores the terminal afterwards.
+    if (termios settings{}; tcgetattr(STDIN_FILENO, &settings) == 0) {
+      settings.c_cc[VINTR] = _POSIX_VDISABLE;
+      tcsetattr(STDIN_FILENO, TCSANOW, &settings);
+    }
     int count = 0;
     const char* line = el_gets(editor.get(), &count);
     if (line == nullptr || interrupted) {
@@ -56,8 +63,6 @@ LineEditor::LineEditor() {
   el_set(editor, EL_BIND, "^I", "ed-insert", nullptr);
   el_set(editor, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
   el_set(editor, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
-  // While a line is edited, Ctrl-C is a key and not a signal.
-  el_set(editor, EL_SETTY, "-d", "intr=", nullptr);
   el_set(editor, EL_ADDFN, "drop-message", "Drop what has been typed", Library::interrupt);
   el_set(editor, EL_BIND, "^C", "drop-message", nullptr);
   el_source(editor, nullptr);

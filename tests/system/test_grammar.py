@@ -8,11 +8,10 @@ from decimal import Decimal
 
 import jsonschema
 import pytest
-from llguidance import LLMatcher, LLTokenizer
-
 import schemas
 import vocabularies
 from command import BINARY
+from llguidance import LLMatcher, LLTokenizer
 
 TOKENIZER = vocabularies.trained("gpt-4o")
 

@@ -4,11 +4,10 @@ import copy
 import datetime
 import json
 
-import pytest
-from transformers.utils.chat_template_utils import render_jinja_template
-
 import checkpoints
+import pytest
 from command import public_data, refusal, tetrad
+from transformers.utils.chat_template_utils import render_jinja_template
 
 TEMPLATES = {
     "harmony": "models/gpt-oss-20b/chat_template.jinja",

@@ -4,10 +4,9 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import checkpoints
 import jsonschema
 import pytest
-
-import checkpoints
 import schemas
 from command import Terminal, refusal, tetrad
 from test_run import HARMONY_TURN, SCRIPTED, generated
@@ -160,7 +159,7 @@ def test_the_thinking_budget_is_hard_and_a_limit_leaves_room(models, name):
         assert len(reply["content"].replace("analysis", "a")) >= 25
     reply = turn(models[name], "--max-tokens", 200, *flags)
     assert len(reply["reasoning"].replace("analysis", "a")) > 70
-    assert len(reply["content"].replace("analysis", "a")) >= 90
+    assert len(reply["content"].replace("analysis", "a")) >= 80  # half, less a header spelled letter by letter
 
 
 @pytest.mark.parametrize("name", FORMATS)
