@@ -20,7 +20,7 @@ from tokenizers import Tokenizer
 ROOT = Path(__file__).parent.parent
 CODE = (ROOT / "tools/tidy.py").read_text()
 PROSE = (ROOT / "README.md").read_text()
-EDIT = {"type": "object", "required": ["old", "new"], "additionalProperties": False}
+EDIT: dict[str, Any] = {"type": "object", "required": ["old", "new"], "additionalProperties": False}
 EDIT["properties"] = {"old": {"type": "string", "maxLength": 65536}, "new": {"type": "string", "maxLength": 65536}}
 # The kinds of parameter that agents declare, each with a value.
 PARAMETERS: dict[str, tuple[dict[str, Any], Any]] = {
@@ -45,7 +45,11 @@ def agent_tools() -> list[tuple[dict[str, Any], dict[str, Any]]]:
     tools = []
     for i in range(20):
         names = generator.sample(sorted(PARAMETERS), generator.randint(2, 7))
-        schema = {"type": "object", "properties": {name: PARAMETERS[name][0] for name in names}, "required": names[:2]}
+        schema: dict[str, Any] = {
+            "type": "object",
+            "properties": {name: PARAMETERS[name][0] for name in names},
+            "required": names[:2],
+        }
         schema |= {"$defs": {"edit": EDIT}, "additionalProperties": i % 2 == 0}
         tools.append((schema, {name: PARAMETERS[name][1] for name in names}))
     return tools

@@ -57,6 +57,7 @@ class JsonMender {
       if (c == closers_.back()) close();
       return true;
     }
+    if (std::isalpha(static_cast<uint8_t>(c)) != 0 && copy_bare_key()) return true;
     for (const auto& [python, json] :
          {std::pair<std::string_view, std::string_view>{"True", "true"}, {"False", "false"}, {"None", "null"}}) {
       if (!text_.substr(at_ - 1).starts_with(python)) continue;
@@ -65,6 +66,15 @@ class JsonMender {
       return true;
     }
     out_ += c;
+    return true;
+  }
+
+  bool copy_bare_key() {
+    const std::string_view rest = text_.substr(at_ - 1, 64);
+    const size_t size = rest.find_first_of(" \t\r\n:,{}[]\"'");
+    if (size == std::string_view::npos || !trim(rest.substr(size)).starts_with(':')) return false;
+    out_ += json_string(rest.substr(0, size));
+    at_ += size - 1;
     return true;
   }
 
@@ -106,11 +116,18 @@ class JsonMender {
   std::string closers_;
 };
 
-// Drops a code fence or a type word before an object.
+bool ends_inside_string(std::string_view text) {
+  bool inside = false;
+  for (size_t at = 0; at < text.size(); at += inside && text[at] == '\\' ? 2 : 1) inside = inside != (text[at] == '"');
+  return inside && !text.ends_with('}');
+}
+
+// Drops a code fence, a type word or a doubled brace before an object.
 std::string_view without_label(std::string_view text) {
   std::string_view rest = text;
   for (const std::string_view label : {"```", "json", "JSON"})
     rest = trim(rest.substr(rest.starts_with(label) ? label.size() : 0));
+  if (rest.starts_with("{{") && rest.ends_with("}}")) rest.remove_prefix(1);
   return rest.starts_with('{') ? rest : text;
 }
 
@@ -172,7 +189,7 @@ std::optional<std::string> repair_arguments(std::string_view text, bool finished
   if (const auto quoted = body.starts_with("\"{") ? try_parse_json(body) : std::nullopt) {
     if (const auto object = leading_json(quoted->string(), true)) return object->json;
   }
-  if (!finished) return std::nullopt;
+  if (!finished || (body.starts_with('{') && ends_inside_string(body))) return std::nullopt;
   if (body.empty()) return "{}";
   const Json required = tool != nullptr ? tool->parameters["required"] : Json();
   const bool single = !body.starts_with('{') && required.is_array() && required.items().size() == 1 &&

@@ -123,6 +123,11 @@ void read_tool_choice(const Json& choice, Conversation& conversation) {
   if (!choice.present()) return;
   const Json name =
       choice.is_string() ? choice : choice["function"].otherwise(choice)["name"].otherwise(choice["type"]);
+  // A tool may be called "none".
+  if (!choice.is_string() && std::ranges::count(conversation.tools, name.string(), &Tool::name) > 0) {
+    conversation.tool_choice = {ToolChoice::Mode::required, name.string()};
+    return;
+  }
   try {
     set_tool_choice(name.string(), conversation);
   } catch (const Error&) {
@@ -192,9 +197,10 @@ void add_tools(const Json& tools, Conversation& conversation) {
 void set_tool_choice(const std::string& choice, Conversation& conversation) {
   ToolChoice& result = conversation.tool_choice;
   const bool declared = std::ranges::count(conversation.tools, choice, &Tool::name) > 0;
+  const bool has_tools = !conversation.tools.empty() || conversation.browser || conversation.python;
   if (choice == "auto" || choice == "none") {
     result.mode = choice == "auto" ? ToolChoice::Mode::automatic : ToolChoice::Mode::none;
-  } else if (declared || ((choice == "required" || choice == "any") && !conversation.tools.empty())) {
+  } else if (declared || ((choice == "required" || choice == "any") && has_tools)) {
     result.mode = ToolChoice::Mode::required;
     if (declared) result.name = choice;
   } else {

@@ -113,6 +113,11 @@ void SpanParser::end_call(bool finished) {
   const auto is_declared = [&](const ToolCall& call) {
     return std::ranges::count(dialect_.tools, call.name, &Tool::name) > 0;
   };
+  const auto is_named = [&](const Tool& tool) { return contains(std::string_view(held_).substr(0, 300), tool.name); };
+  if (unmarked && !finished && read.calls.empty() && read.rest.empty() && std::ranges::any_of(dialect_.tools, is_named))
+    return held_.clear();
+  // A marker in a sentence opens no call.
+  if (finished && read.calls.empty() && held_.find_first_of("<{") == std::string::npos) return flush_line();
   // Text that only shows a call has more text after it, or names no tool.
   if (unmarked && (read.calls.empty() || !trim(read.rest).empty() || !std::ranges::all_of(read.calls, is_declared)))
     return flush_line();

@@ -28,13 +28,15 @@ Term SpanTurn::term(const Conversation& conversation, TurnTerms& turn) const {
   const bool several = conversation.tool_choice.parallel && !conversation.tool_choice.name;
   const Term calls = terms.repeat(one_call, {1, several ? kMaxCalls : 1});
 
-  Term prose = turn.prose(conversation.must_call());
   // Where the opening marker is only text, prose must not be able to spell it.
-  if (!insides.empty() && !turn.has_token(call)) prose = terms.without(prose, {std::string(call.spelling)});
+  const auto no_call_in = [&](Term term) {
+    return insides.empty() || turn.has_token(call) ? term : terms.without(term, {std::string(call.spelling)});
+  };
+  const Term prose = no_call_in(turn.prose(conversation.must_call()));
   Term body = terms.sequence({prose, conversation.must_call() ? calls : terms.optional(calls)});
   if (conversation.response_format) {
     // Content is the answer and nothing else.
-    body = terms.choice({conversation.must_call() ? kNever : turn.answer(*conversation.response_format),
+    body = terms.choice({conversation.must_call() ? kNever : no_call_in(turn.answer(*conversation.response_format)),
                          terms.sequence({space, calls})});
   }
   return terms.sequence({reasoning, body, turn.stop()});

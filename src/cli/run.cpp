@@ -148,14 +148,11 @@ class Run {
  private:
   // Goes on for as long as the model calls tools and the user gives their results.
   void take_turns(LineEditor& editor) {
-    const ToolChoice choice = conversation_.tool_choice;
     for (bool first = true;; first = false) {
       interrupted = false;
       // A required call is required once, or no answer could ever follow its result.
-      if (!first && choice.mode == ToolChoice::Mode::required) conversation_.tool_choice = {};
-      const Turn turn = prepare();
-      conversation_.tool_choice = choice;
-      const Message reply = answer(turn);
+      conversation_.tool_choice = first || choice_.mode != ToolChoice::Mode::required ? choice_ : ToolChoice();
+      const Message reply = answer(prepare());
       conversation_.messages.push_back(reply);
       if (reply.tool_calls.empty()) return;
       for (size_t i = 0; i < reply.tool_calls.size(); ++i) {
@@ -207,6 +204,7 @@ class Run {
 
   const RunArguments& arguments_;
   Conversation conversation_;
+  ToolChoice choice_ = conversation_.tool_choice;
   std::string name_;
   Engine engine_;
   Transcript transcript_{engine_};

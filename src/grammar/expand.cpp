@@ -7,6 +7,15 @@
 namespace tetrad::grammar {
 namespace {
 
+constexpr size_t kFewTerms = 16;
+// Every term can be completed by itself, so dropping those past this only narrows what is allowed.
+constexpr size_t kMaxStateTerms = 2048;
+
+void sort_unique(std::vector<Term>& terms) {
+  std::ranges::sort(terms);
+  terms.erase(std::unique(terms.begin(), terms.end()), terms.end());
+}
+
 Range one_fewer(uint32_t least, uint32_t most) {
   return {least - (least > 0 ? 1 : 0), most - (most != kUnbounded ? 1 : 0)};
 }
@@ -98,6 +107,16 @@ bool Terms::can_have_length(Term term, Range length) {
 void Terms::expand_without(const Node& node, Term tail, const Expansion& out) {
   std::vector<Edge> inner;
   expand(node.a, kEmpty, {inner, out.only});
+  if (inner.size() > kFewTerms) {
+    // `tidy` cannot see into this term, so its insides are joined here.
+    std::map<Term, std::vector<Term>> rests_by_symbol;
+    for (const Edge& edge : inner) rests_by_symbol[edge.symbol].push_back(edge.rest);
+    inner.clear();
+    for (auto& [symbol, rests] : rests_by_symbol) {
+      tidy(rests);
+      inner.push_back({symbol, choice(rests)});
+    }
+  }
   const Watch& watch = watches_[node.b];
   for (const Edge& edge : inner) {
     const auto add = [&](Term symbol, uint32_t next) {
@@ -118,13 +137,35 @@ void Terms::expand_without(const Node& node, Term tail, const Expansion& out) {
   }
 }
 
+void Terms::tidy(std::vector<Term>& state) {
+  sort_unique(state);
+  if (state.size() > kFewTerms) join_beginnings(state);
+  state.resize(std::min(state.size(), kMaxStateTerms));
+}
+
+void Terms::join_beginnings(std::vector<Term>& terms) {
+  if (terms.size() < 2) return;
+  std::map<Term, std::vector<Term>> tails;
+  for (const Term term : terms) {
+    const bool has_tail = nodes_[term].kind == Kind::sequence;
+    tails[has_tail ? nodes_[term].a : term].push_back(has_tail ? nodes_[term].b : kEmpty);
+  }
+  terms.clear();
+  for (auto& [head, rests] : tails) {
+    sort_unique(rests);
+    join_beginnings(rests);
+    terms.push_back(then(head, choice(rests)));
+  }
+  sort_unique(terms);
+}
+
 std::vector<Term> Terms::after(std::span<const Term> state, uint8_t byte) {
   std::vector<Edge> edges;
   for (const Term term : state) expand(term, edges, byte);
   std::vector<Term> next;
   next.reserve(edges.size());
   for (const Edge& edge : edges) next.push_back(edge.rest);
-  tidy_state(next);
+  tidy(next);
   return next;
 }
 

@@ -43,7 +43,7 @@ bool Matcher::accept(Token token) {
     for (const Edge& edge : edges) {
       if (terms.bytes_of(edge.symbol) == nullptr && terms.token_of(edge.symbol) == token) next.push_back(edge.rest);
     }
-    tidy_state(next);
+    terms.tidy(next);
   }
   if (next.empty()) return false;
   state_ = std::move(next);
@@ -94,19 +94,11 @@ std::optional<std::vector<Token>> Matcher::shortest_ending(size_t most) const {
   return spell(0) ? std::optional(tokens) : std::nullopt;
 }
 
-bool Matcher::is_at_leisure() const {
-  const std::scoped_lock lock(grammar_->mutex_);
-  return std::ranges::any_of(state_, [&](Term term) { return grammar_->terms_.has_leisure(term); });
-}
-
 void Matcher::hurry() {
   const std::scoped_lock lock(grammar_->mutex_);
   Terms& terms = grammar_->terms_;
-  const auto at_leisure = [&](Term term) { return terms.has_leisure(term); };
-  // In a header that could still become either, take the way that leads to the answer.
-  if (!std::ranges::all_of(state_, at_leisure)) std::erase_if(state_, at_leisure);
   for (Term& term : state_) term = terms.hurry(term);
-  tidy_state(state_);
+  terms.tidy(state_);
 }
 
 std::shared_ptr<Grammar> GrammarCache::get(const std::string& key, const Grammar::Build& build) {

@@ -51,8 +51,7 @@ class Matcher {
   // The tokens of the shortest ending, unless there are more than `most`.
   std::optional<std::vector<Token>> shortest_ending(size_t most) const;
 
-  // Whether the output is still in, or could still enter, a part that a thinking budget ends.
-  bool is_at_leisure() const;
+  // Ends the part that a thinking budget ends, and rules out any more of it.
   void hurry();
 
  private:

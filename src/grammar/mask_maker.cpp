@@ -19,7 +19,7 @@ void MaskMaker::fill(std::span<const Term> state, Mask& mask) {
   }
   std::vector<Term> terms;
   for (const Term term : state) terms.push_back(terms_.seen_from_afar(term, index_.longest_bytes() + 1));
-  tidy_state(terms);
+  terms_.tidy(terms);
   State& start = state_of(terms);
   if (!start.mask.empty()) {
     mask = start.mask;
@@ -80,7 +80,7 @@ MaskMaker::State& MaskMaker::follow(State& state, uint8_t byte) {
   }
   if (targets_ != state.last_targets) {
     state.last_targets = targets_;
-    tidy_state(targets_);
+    terms_.tidy(targets_);
     state.last_next = &state_of(targets_);
     expand(*state.last_next);
   }

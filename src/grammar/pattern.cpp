@@ -139,6 +139,7 @@ class PatternParser {
     if (rest_.starts_with(']')) throw Obstacle("a class that starts with ]");  // dialects disagree
     CharacterSet::Ranges ranges;
     while (!take(U"]")) {
+      if (rest_.starts_with(U"[:")) throw Obstacle("a POSIX class");
       CharacterSet item = class_item();
       if (single(item) && !rest_.starts_with(U"-]") && take(U"-")) {
         const CharacterSet last = class_item();

@@ -225,6 +225,7 @@ Term SchemaCompiler::string(SchemaReader& reader, const Shape& shape, TextTerms&
   for (const Json& format : shape.all("format")) {
     if (const auto source = pattern_of_format(format.string())) {
       narrow(format, *source);
+      if (format.string() == "hostname") length.most = std::min(length.most, 253U);
     } else if (shape.types() != kAllTypes) {
       reader.relax(format, "is no known format");
     }
@@ -259,7 +260,8 @@ Term SchemaCompiler::bracketed(char open, Term inside, char close) {
 
 Term SchemaCompiler::array(SchemaReader& reader, const Shape& shape) {
   const Range count = count_range(shape, "minItems", "maxItems");
-  relax_all(reader, shape, {"contains", "unevaluatedItems"});
+  relax_all(reader, shape, {"unevaluatedItems"});
+  for (const Json& contained : shape.all("contains")) reader.relax(contained);
   for (const Json& unique : shape.all("uniqueItems")) {
     if (unique.boolean() && count.most > 1) reader.relax(unique);
   }

@@ -17,8 +17,8 @@ std::map<std::string, std::string> make_patterns() {
   const std::string clock = R"(([01]\d|2[0-3]):[0-5]\d)";
   const std::string time = clock + R"(:[0-5]\d(\.\d{1,9})?([Zz]|[+-])" + clock + ")";
   const std::string hours = R"(T(\d+H(\d+M)?(\d+S)?|\d+M(\d+S)?|\d+S))";
-  const std::string label = "[A-Za-z0-9]([A-Za-z0-9-]{0,29}[A-Za-z0-9])?";
-  const std::string host = label + R"((\.)" + label + "){0,6}";
+  const std::string label = "[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?";
+  const std::string host = label + R"((\.)" + label + ")*";
   const std::string atom = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
   const std::string ipv4 = octet + R"((\.)" + octet + "){3}";

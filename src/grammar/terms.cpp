@@ -107,6 +107,7 @@ Term Terms::repeat(Term body, Range count, Flavour flavour) {
 
 Term Terms::repeat(Term body, Range count) { return repeat(body, count, ordinary); }
 Term Terms::leisure(Term body, uint32_t most) { return repeat(body, {0, most}, at_leisure); }
+Term Terms::unhurried(Term body) { return repeat(body, {1, 1}, until_hurried); }
 Term Terms::string_body(Term character, Range count) { return repeat(character, count, whole_string); }
 
 Term Terms::character(Term encodings, bool plain) {
@@ -203,7 +204,7 @@ void Terms::measure(Node& node) const {
     case Kind::repeat:
       node.shortest = times(a().shortest, node.least);
       node.characters = {times(a().characters.least, node.least), times(a().characters.most, node.most)};
-      node.has_leisure = a().has_leisure || node.b == at_leisure;
+      node.has_leisure = a().has_leisure || node.b == at_leisure || node.b == until_hurried;
       break;
     case Kind::members: node.shortest = shortest_members(node); break;
     case Kind::character:
@@ -253,7 +254,9 @@ Term Terms::hurry(Term term) {
   switch (node.kind) {
     case Kind::sequence: return then(hurry(node.a), hurry(node.b));
     case Kind::choice: return either(hurry(node.a), hurry(node.b));
-    case Kind::repeat: return node.b == at_leisure ? kEmpty : repeat(hurry(node.a), {node.least, node.most});
+    case Kind::repeat:
+      if (node.b == until_hurried) return kNever;
+      return node.b == at_leisure ? kEmpty : repeat(hurry(node.a), {node.least, node.most});
     case Kind::without: return watched(hurry(node.a), node.b);
     default: return hurry(node.a);
   }
@@ -303,12 +306,6 @@ Term Terms::seen_from_afar(Term term, uint32_t horizon) {
       return repeat(node.a, {std::min(node.least, horizon), kUnbounded}, static_cast<Flavour>(node.b));
     default: return term;
   }
-}
-
-void tidy_state(std::vector<Term>& state) {
-  std::ranges::sort(state);
-  state.erase(std::unique(state.begin(), state.end()), state.end());
-  state.resize(std::min(state.size(), kMaxStateTerms));
 }
 
 }  // namespace tetrad::grammar

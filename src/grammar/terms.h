@@ -70,6 +70,9 @@ class Terms {
   // A repetition that a thinking budget ends: see `hurry`.
   Term leisure(Term body, uint32_t most = kUnbounded);
 
+  // An option that `hurry` takes away.
+  Term unhurried(Term body);
+
   // One character, in any of its encodings. `plain` promises that it includes every plain character: see TokenIndex.
   Term character(Term encodings, bool plain);
   // The whole of a string of plain characters and others. No plain character can be the first thing after it.
@@ -99,11 +102,13 @@ class Terms {
   }
   Token token_of(Term symbol) const { return static_cast<Token>(nodes_[symbol].a); }
 
+  // Sorts a state and drops its duplicates. A large one has its terms' shared beginnings joined: under a recursive
+  // union it would otherwise multiply at each level.
+  void tidy(std::vector<Term>& state);
   // What is left of `state` after a byte, as a sorted set.
   std::vector<Term> after(std::span<const Term> state, uint8_t byte);
   bool matches(Term term, std::string_view text);
 
-  bool has_leisure(Term term) const { return nodes_[term].has_leisure; }
   // The term with each leisure repetition cut out.
   Term hurry(Term term);
 
@@ -133,7 +138,7 @@ class Terms {
     without,
     reference
   };
-  enum Flavour : uint32_t { ordinary, at_leisure, whole_string };
+  enum Flavour : uint32_t { ordinary, at_leisure, until_hurried, whole_string };
 
   // What `a` and `b` are depends on the kind; the functions that make each say.
   struct Key {
@@ -172,6 +177,7 @@ class Terms {
   Term repeat(Term body, Range count, Flavour flavour);
   Term watched(Term term, uint32_t watch);
   uint32_t intern_used(const std::string& used);
+  void join_beginnings(std::vector<Term>& terms);
   bool takes_any_byte(Term term) const;
   bool can_have_length(Term term, Range length);
 
@@ -193,11 +199,5 @@ class Terms {
   std::map<std::vector<std::string>, uint32_t> watch_roots_;
   std::unordered_map<Key, bool, KeyHash> possible_lengths_;
 };
-
-// The most terms in a state. Every term can be completed by itself, so dropping some only narrows what is allowed.
-constexpr size_t kMaxStateTerms = 2048;
-
-// Sorts a state, and drops duplicates and terms past the limit.
-void tidy_state(std::vector<Term>& state);
 
 }  // namespace tetrad::grammar

@@ -31,7 +31,7 @@ FORMATS = {
     "ipv4": ["10.0.0.255", "10.0.0.256", "1.2.3", "01.2.3.4"],
     "ipv6": ["::1", "2001:db8::8a2e:370:7334", "1:2:3:4:5:6:7:8", "1::2::3", "12345::"],
     "email": ["a.b+c@example.org", "nobody"],
-    "hostname": ["example.org", "a-b", "-a", "a..b"],
+    "hostname": ["example.org", "a-b", "-a", "a..b", "a." * 9 + "b" * 63, "b" * 64, "a." * 127 + "a"],
     "uri": ["https://example.org/a%20b?q=1#top", "mailto:a@example.org", "no scheme", "//example.org"],
 }
 BOUNDS = [0, 1, -1, 5, 9, 10, 99, 100, -17, 255, 1000, 2**53 - 1, -(2**31)]

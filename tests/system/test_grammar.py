@@ -54,7 +54,7 @@ def llguidance_accepts(tokenizer, schema, documents):
     ]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in (1, 2))])
 def test_generated_documents_are_accepted_exactly_if_they_are_valid(run, seed):
     generator = random.Random(seed)
     peer = LLTokenizer(TOKENIZER.to_str(), eos_token=TOKENIZER.token_to_id("<|return|>"))
@@ -135,6 +135,7 @@ def test_every_format_writes_only_valid_values(run):
         assert [text for text in result["walks"] if not is_valid(job["schema"], text)] == []
 
 
+@pytest.mark.heavy
 def test_repetitions_are_counted(run):
     item = {"type": "string", "maxLength": 65536, "pattern": "^[ab]{0,1000000}$"}
     schema = {
@@ -146,6 +147,18 @@ def test_repetitions_are_counted(run):
         json.dumps([[text] * count]) for text, count in (("a", 3000), ("a", 3001), ("a" * 65536, 2), ("a" * 65537, 2))
     ]
     assert run([{"schema": schema, "documents": documents}])[0]["accepted"] == [True, False, True, False]
+
+
+def test_a_recursive_union_keeps_all_its_branches_at_any_depth(run):
+    operators = ["and", "or", "not", "xor"]
+    branches = [
+        {"properties": {"args": {"items": {"$ref": "#"}}, "op": {"const": name}}, "required": ["op"]}
+        for name in operators
+    ]
+    documents = ['{"args":[' * 20 + f'],"op":"{name}"}}' * 20 for name in (*operators, "nor")]
+    assert run([{"schema": {"type": "object", "anyOf": branches}, "documents": documents}])[0]["accepted"] == [
+        True
+    ] * 4 + [False]
 
 
 def test_white_space_is_bounded(run):

@@ -78,9 +78,14 @@ SOUND = {
     },
 }
 TYPES = tool(
-    "types", "Types.", unit={"type": "string", "enum": ["m", "ft"]}, maybe={"type": ["integer", "null"]}, note={"type": "string", "nullable": True},
-    rows={"type": "array", "items": {"type": "array", "items": {"type": "integer"}}}, anything={"type": "array"},
-)  # fmt: skip
+    "types",
+    "Types.",
+    unit={"type": "string", "enum": ["m", "ft"]},
+    maybe={"type": ["integer", "null"]},
+    note={"type": "string", "nullable": True},
+    rows={"type": "array", "items": {"type": "array", "items": {"type": "integer"}}},
+    anything={"type": "array"},
+)
 PARALLEL = {
     "role": "assistant",
     "content": "Both.",
@@ -89,17 +94,31 @@ PARALLEL = {
 OWN = {
     "harmony": [
         {"messages": [{"role": "developer", "content": "Be kind."}, user("Hi")], "tools": [TYPES]},
-        *({"messages": [user("Hi")], "chat_template_kwargs": extra} for extra in (
-            {"reasoning_effort": "high"}, {"model_identity": "You are Tess."}, {"builtin_tools": ["browser"]}, {"builtin_tools": ["python", "browser"]},
-        )),
+        *(
+            {"messages": [user("Hi")], "chat_template_kwargs": extra}
+            for extra in (
+                {"reasoning_effort": "high"},
+                {"model_identity": "You are Tess."},
+                {"builtin_tools": ["browser"]},
+                {"builtin_tools": ["python", "browser"]},
+            )
+        ),
     ],
     "seed-oss": [
-        *({"messages": [SYSTEM, user("Hi")], "tools": TOOLS, "chat_template_kwargs": {"thinking_budget": budget}} for budget in (-1, 0, 1, 512, 513, 1025, 4096, 4097, 99999)),
+        *(
+            {"messages": [SYSTEM, user("Hi")], "tools": TOOLS, "chat_template_kwargs": {"thinking_budget": budget}}
+            for budget in (-1, 0, 1, 512, 513, 1025, 4096, 4097, 99999)
+        ),
         {"messages": [user("Hi")], "tools": TOOLS, "chat_template_kwargs": {"use_json_tooldef": True}},
         {"messages": [user("Hi"), PARALLEL, result(1), result(2, "c2"), SYSTEM], "tools": TOOLS},
-        {"messages": [user("Hi")], "tools": [{"type": "function", "function": TOOLS[0]["function"] | {"returns": TOOLS[0]["function"]["parameters"]}}]},
+        {
+            "messages": [user("Hi")],
+            "tools": [
+                {"type": "function", "function": TOOLS[0]["function"] | {"returns": TOOLS[0]["function"]["parameters"]}}
+            ],
+        },
     ],
-}  # fmt: skip
+}
 
 
 def render(name, request, *flags):
@@ -140,11 +159,15 @@ def test_chatml_has_qwens_spans_and_calls():
         "tools": TOOLS[1:2],
     }
     assert render("chatml", request | {"chat_template_kwargs": {"enable_thinking": False}}) == (
-        "<|im_start|>system\nAnswer briefly.\n茶 <b>\n\n# Tools\n\nYou may call one or more functions to assist with the user query.\n\n"
-        f"You are provided with function signatures within <tools></tools> XML tags:\n<tools>\n{json.dumps(TOOLS[1])}\n</tools>\n\n"
-        "For each function call, return a json object with function name and arguments within <tool_call></tool_call> XML tags:\n"
+        "<|im_start|>system\nAnswer briefly.\n茶 <b>\n\n# Tools\n\nYou may call one or more functions to "
+        "assist with the user query.\n\n"
+        "You are provided with function signatures within <tools></tools> XML tags:\n"
+        f"<tools>\n{json.dumps(TOOLS[1])}\n</tools>\n\n"
+        "For each function call, return a json object with function name and arguments "
+        "within <tool_call></tool_call> XML tags:\n"
         '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call><|im_end|>\n'
-        "<|im_start|>user\n2 + 2?<|im_end|>\n<|im_start|>assistant\n4<|im_end|>\n<|im_start|>user\nAnd 3 + 5?<|im_end|>\n"
+        "<|im_start|>user\n2 + 2?<|im_end|>\n<|im_start|>assistant\n4<|im_end|>\n"
+        "<|im_start|>user\nAnd 3 + 5?<|im_end|>\n"
         "<|im_start|>assistant\n<think>\nLook.\n</think>\n\n"
         '<tool_call>\n{"name": "tide_table", "arguments": {"harbour": "Nørwick", "days": 2}}\n</tool_call><|im_end|>\n'
         "<|im_start|>user\n<tool_response>\n7\n</tool_response><|im_end|>\n<|im_start|>assistant\nBoth.\n"
@@ -201,9 +224,15 @@ def test_where_the_template_mangles_a_tool_it_is_written_as_the_library_does(mon
         "oneOf": [{"type": "string", "default": "s"}, {"type": "number", "description": "too"}],
     }
     declared = tool(
-        "plot", "Two\nlines.", ["at"], at=place, path={"type": "array", "items": place}, either=either,
-        unit={"type": "string", "enum": ["m", "ft"], "default": "m"}, label={"type": "string", "default": "none"},
-    )  # fmt: skip
+        "plot",
+        "Two\nlines.",
+        ["at"],
+        at=place,
+        path={"type": "array", "items": place},
+        either=either,
+        unit={"type": "string", "enum": ["m", "ft"], "default": "m"},
+        label={"type": "string", "default": "none"},
+    )
     content = harmony.DeveloperContent.new().with_function_tools([harmony.ToolDescription.new(**declared["function"])])
     encoding = harmony.load_harmony_encoding(harmony.HarmonyEncodingName.HARMONY_GPT_OSS)
     expected = encoding.decode(encoding.render(harmony.Message.from_role_and_content(harmony.Role.DEVELOPER, content)))
@@ -229,7 +258,8 @@ def test_harmony_loses_nothing_of_a_conversation():
     assert prompt.split("<|end|>", 1)[1] == (
         '<|start|>developer<|message|># Response Formats\n\n## list\n\n// Items.\n{"type": "array"}<|end|>'
         "<|start|>user<|message|>Look\n[image_url omitted: this model reads only text]<|end|>"
-        "<|start|>assistant<|channel|>analysis<|message|>Two things.<|end|><|start|>assistant<|channel|>commentary<|message|>Both.<|end|>"
+        "<|start|>assistant<|channel|>analysis<|message|>Two things.<|end|>"
+        "<|start|>assistant<|channel|>commentary<|message|>Both.<|end|>"
         '<|start|>assistant to=functions.weigh<|channel|>commentary json<|message|>{"kilos":2}<|call|>'
         "<|start|>assistant to=functions.odd_name<|channel|>commentary json<|message|>{}<|call|>"
         "<|start|>functions.odd_name to=assistant<|channel|>commentary<|message|>second<|end|>"
@@ -254,7 +284,8 @@ def test_any_schema_is_shown():
         ],
     }
     assert (
-        "type bare = () => any;\n\ntype rich = (_: {\ntree?: {\n    children?: any[],\n    },\nlimit?: number | null,\nsize?: 1 | 2, // default: 1\nodd?: any,\n})"
+        "type bare = () => any;\n\ntype rich = (_: {\ntree?: {\n    children?: any[],\n    },\n"
+        "limit?: number | null,\nsize?: 1 | 2, // default: 1\nodd?: any,\n})"
     ) in render("harmony", request)
     assert '- size (Any) [选填]: Schema: {"enum": [1, 2], "default": 1}\n' in render("seed-oss", request)
 

@@ -123,6 +123,12 @@ def test_a_chat_remembers_its_turns_and_outlives_an_error(tmp_path):
     assert terminal.status() == 0
 
 
+def test_a_terminal_shows_the_progress_of_a_long_prefill():
+    terminal = Terminal("bench", "--synthetic", "smollm2-135m", "--prompt", 4000, "--threads", 1)
+    terminal.read_until("% reading the prompt: ")
+    terminal.close()
+
+
 def test_bench_reports_its_workload(gguf_file):
     report = json.loads(
         tetrad("bench", gguf_file, "--prompt", 20, "--generate", 3, "--depth", 150, "--batch", 3, "--json").stdout

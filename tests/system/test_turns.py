@@ -190,6 +190,27 @@ def test_only_the_chosen_tools_can_be_called(models, name, tmp_path):
     assert bool(called("auto")) == bool(markers)
 
 
+@pytest.mark.parametrize("budget", [0, 1, 2, 3, 10])
+def test_a_spent_budget_does_not_force_a_call(models, budget, tmp_path):
+    model = models["harmony"]
+    wants_to_reason = [
+        *favour(model, "<|channel|>", "analysis", by=80),
+        *favour(model, "final", by=60),
+        *favour(model, "<|message|>", by=99),
+    ]
+    flags = (
+        "--tools",
+        save(tmp_path / "tools.json", [{"name": "one"}]),
+        "--thinking-budget",
+        budget,
+        "--max-tokens",
+        60,
+    )
+    reply = turn(model, *flags, *wants_to_reason, "--seed", 1)
+    assert reply["tool_calls"] == []
+    assert reply["content"]
+
+
 def test_enforcement_changes_nothing_in_a_turn_that_is_right(tmp_path):
     folder = checkpoints.write_folder(
         tmp_path / "right", checkpoints.scripted_model("gpt-oss", [*HARMONY_TURN, "<|return|>"])

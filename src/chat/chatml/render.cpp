@@ -54,9 +54,10 @@ void render_assistant(const Message& message, const Dialect& dialect, Place plac
   std::string_view reasoning = message.reasoning;
   // Clients of other servers get the span within the content, and send it back so.
   const size_t close = content.find(kThinkEnd.spelling);
-  if (dialect.reasons && reasoning.empty() && trim(content).starts_with(kThink.spelling) &&
-      close != std::string_view::npos) {
-    reasoning = content.substr(0, close).substr(content.find(kThink.spelling) + kThink.spelling.size());
+  if (dialect.reasons && reasoning.empty() && close != std::string_view::npos) {
+    reasoning = content.substr(0, close);
+    if (const size_t open = reasoning.rfind(kThink.spelling); open != std::string_view::npos)
+      reasoning.remove_prefix(open + kThink.spelling.size());
     content = without_newlines(content.substr(close + kThinkEnd.spelling.size()), false);
   }
   prompt << kStart << "assistant\n";
@@ -94,7 +95,11 @@ Prompt render(const Conversation& conversation, const Dialect& dialect) {
   Prompt prompt;
   render_system(conversation, system, prompt);
   size_t last_question = messages.size();
-  for (size_t i = 0; i < messages.size(); ++i) last_question = messages[i]->role == Role::user ? i : last_question;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const std::string& text = messages[i]->content;  // some clients wrap a tool's result themselves
+    if (messages[i]->role == Role::user && !(text.starts_with(kResult.spelling) && text.ends_with(kResultEnd.spelling)))
+      last_question = i;
+  }
   const auto is_result = [&](size_t i) { return i < messages.size() && messages[i]->role == Role::tool; };
   for (size_t i = 0; i < messages.size(); ++i) {
     const Message& message = *messages[i];

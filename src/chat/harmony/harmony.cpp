@@ -69,7 +69,11 @@ class TurnGrammar {
         options.push_back(terms_.sequence({terms_.literal(name), between, type, turn_.marker(kMessage), body}));
       return terms_.sequence({terms_.literal(" to="), terms_.choice(options)});
     };
-    return terms_.sequence({terms_.choice({terms_.sequence({channel, to(kEmpty)}), to(channel)}), turn_.marker(kCall)});
+    // Once the budget is spent, a model that opens `analysis` to reason on must not be led into a call by it.
+    const Term opening =
+        terms_.sequence({turn_.marker(kChannel),
+                         terms_.choice({terms_.literal("commentary"), terms_.unhurried(terms_.literal("analysis"))})});
+    return terms_.sequence({terms_.choice({terms_.sequence({opening, to(kEmpty)}), to(channel)}), turn_.marker(kCall)});
   }
 
   const Conversation& conversation_;

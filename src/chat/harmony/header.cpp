@@ -52,7 +52,9 @@ class HeaderReader {
   }
 
   void read_role(bool surely_a_header) {
-    if (rest_.starts_with("assistant")) take("assistant");
+    // A bare answer may start with "assistants".
+    const bool longer_word = rest_.starts_with("assistants") || rest_.starts_with("assistant'");
+    if (rest_.starts_with("assistant") && !longer_word) take("assistant");
     if (!surely_a_header) return;
     const std::string_view role = trim(rest_);
     header_.from_another = role == "user" || role == "system" || role == "developer";
@@ -62,7 +64,7 @@ class HeaderReader {
   }
 
   void read_channel() {
-    if (take_channel_word() || sees("to=") || sees("functions.")) return;
+    if (ahead().empty() || take_channel_word() || sees("to=") || sees("functions.")) return;
     header_.reasoning = sees("analy") || sees("think") || sees("reason");
     // An invented channel, unless it is the start of a body that has no header.
     const std::string_view before = rest_;
@@ -72,20 +74,32 @@ class HeaderReader {
 
   void read_recipients_and_types(bool after_constrain) {
     while (true) {
-      if (take("to=")) {
-        if (!sees("to=")) set_recipient(take_name());
-      } else if (sees("functions.") && (has_message_ || header_.has_channel)) {
-        set_recipient(take_name());
+      const std::string_view before = rest_;
+      if (take("to=") || take("to =") || sees("functions.")) {
+        if (sees("to=")) continue;
+        std::string name(take_name());
+        if (name == "functions.") name += take_name();
+        // With no <|message|> to end the header, a sentence may start like a recipient.
+        if (!has_message_ && is_sentence(name)) {
+          rest_ = before;
+          return;
+        }
+        set_recipient(name);
       } else if (!take_type(after_constrain)) {
         return;
       }
     }
   }
 
+  bool is_sentence(std::string_view name) const {
+    const std::string_view words = trim(ahead().substr(0, ahead().find('{')));
+    return contains(words, " ") && !contains(words, "to=") && name != kPython && name != "assistant";
+  }
+
   // In a bare answer, "JSON" or "code" may be the first word.
   bool take_type(bool after_constrain) {
     const std::string_view before = rest_;
-    if (!take("json") && !take("code")) return false;
+    if (!take("json") && !take("code") && !take("application/json")) return false;
     if (has_message_ || after_constrain || header_.recipient || sees("{") || sees("[")) return true;
     rest_ = before;
     return false;
@@ -101,8 +115,10 @@ class HeaderReader {
   void set_recipient(std::string_view name) {
     while (!name.empty() && contains("\"'`", name.substr(0, 1))) name.remove_prefix(1);
     while (!name.empty() && contains("\"'`,;", name.substr(name.size() - 1))) name.remove_suffix(1);
-    to_assistant_ = to_assistant_ || name == "assistant";
-    if (!name.empty() && name != "assistant" && name != "user" && name != "all") header_.recipient = name;
+    const std::string lower = lower_case(name);
+    const bool assistant = lower == "assistant" || lower == "assistant." || lower == "assistantjson";
+    to_assistant_ = to_assistant_ || assistant;
+    if (!name.empty() && !assistant && name != "user" && name != "all") header_.recipient = name;
   }
 
   bool has_message_;

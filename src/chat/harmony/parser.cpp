@@ -30,6 +30,7 @@ class TurnParser final : public Parser {
   void marker(Marker marker) override {
     if (state_ == State::done) return;
     if (marker == kStart || marker == kEnd) {
+      if (awaits_arguments()) return parts_.push_back({kStart, ""});
       end_message(true);
       state_ = marker == kStart ? State::header : State::between;
     } else if (marker == kMessage) {
@@ -51,6 +52,13 @@ class TurnParser final : public Parser {
   enum class State { header, body, between, done };
 
   Kind kind() const { return header_.reasoning ? Kind::reasoning : Kind::content; }
+
+  // A header that names a tool goes on through a stray <|end|> or <|start|>.
+  bool awaits_arguments() const {
+    if (state_ != State::header || parts_.size() > 8) return false;
+    const Header header = read_header(parts_, false);
+    return header.recipient && trim(header.rest).empty();
+  }
 
   void start_body(Header header) {
     // Text with no header that a proper message follows is nearly always reasoning.
@@ -88,7 +96,9 @@ class TurnParser final : public Parser {
       return;
     }
     const auto starts = [&](std::string_view words) { return !trim(body).empty() && words.starts_with(body); };
-    if (!header.recipient && !finished && (starts(" to=") || starts(" json"))) return;
+    if (!header.recipient && !finished &&
+        (starts(" to=") || starts(" json") || (parts_.back().marker == kConstrain && starts("json"))))
+      return;
     start_body(std::move(header));
     text(body.substr(std::min(body.find_first_not_of(" :"), body.size())));
   }
@@ -102,6 +112,14 @@ class TurnParser final : public Parser {
   }
 
   void write_call(const std::string& written, bool finished) {
+    // Where both `x` and `functions.x` are declared, the first prefix is the format's own.
+    const auto prefixed =
+        std::ranges::find_if(tools_, [&](const Tool& tool) { return "functions." + wire_name(tool.name) == written; });
+    if (prefixed != tools_.end()) {
+      if (auto arguments = repair_arguments(arguments_, finished, &*prefixed))
+        out_.call({prefixed->name, std::move(*arguments)});
+      return;
+    }
     // Built-in tools are named without a prefix, which sets them apart from functions of the same name.
     const bool python = written == kPython && std::ranges::count(tools_, kPython, &Tool::name) == 0;
     const bool builtin = python || std::ranges::count(browser_tools(), written, &Tool::name) > 0;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "base/error.h"
@@ -71,12 +72,16 @@ class Typing {
     grammar::SchemaReader& reader = schemas.read(root, false);
     for (const grammar::Shape& shape : reader.shapes({root})) {
       Shape& values = shapes_.emplace_back();
+      const auto given = [&](const std::string& name) {
+        return std::ranges::count(parameters_, name, &Parameters::value_type::first) > 0;
+      };
+      const bool complete = std::ranges::all_of(shape.required(), given);
       for (const auto& [name, raw] : parameters_) {
         const grammar::Schema schema = shape.property(std::string(name));
         unsigned types = 0;
         for (const grammar::Shape& option : reader.shapes(schema)) types |= option.value_types();
         values.push_back({schemas.raw_string(reader, schema),
-                          schemas.value(reader, schema, grammar::kAllTypes & ~grammar::kString), types});
+                          schemas.value(reader, schema, grammar::kAllTypes & ~grammar::kString), types, "", complete});
       }
     }
     schemas.finish();
@@ -95,7 +100,7 @@ class Typing {
     const bool other_fits = exact && terms.matches(value.as_other, *other);
     const bool use_other = other_fits || (other && (value.types & grammar::kString) == 0);
     value.json = use_other ? *other : json_string(raw);
-    value.fits = other_fits || string_fits;
+    value.fits = value.fits && (other_fits || string_fits);
   }
 
   const Parameters& parameters_;
@@ -104,9 +109,10 @@ class Typing {
 
 class CallReader {
  public:
-  CallReader(std::string_view text, bool finished)
+  CallReader(std::string_view text, bool finished, bool exact)
       : rest_(text),
         finished_(finished),
+        exact_(exact),
         after_last_closer_(text.rfind(kParameterEnd) == kNone ? kNone : text.size() - text.rfind(kParameterEnd)) {}
 
   std::string_view rest() const { return rest_; }
@@ -119,22 +125,47 @@ class CallReader {
   std::optional<Call> next() {
     if (!take(kFunction)) return std::nullopt;
     Call call{name()};
+    call.name = call.name.substr(0, call.name.find('<'));
+    // Stray words may stand before the first parameter.
+    if (const size_t tag = rest_.find('<'); tag != kNone && rest_.substr(tag).starts_with(kParameter))
+      rest_.remove_prefix(tag);
+    std::map<std::string_view, size_t> places;
     while (take(kParameter)) {
       const std::string_view key = name();
-      call.parameters.emplace_back(key, take_value());
+      const std::optional<std::string_view> value = take_value();
+      if (!value) return cut_off();
+      const size_t place = places.try_emplace(key, call.parameters.size()).first->second;
+      call.parameters.resize(std::max(call.parameters.size(), place + 1));
+      call.parameters[place] = {key, *value};
     }
-    while (take(kParameterEnd)) {
+    while (take_closer(kParameterEnd)) {
     }
-    if (take(kFunctionEnd) || finished_) return call;
+    return take_closer(kFunctionEnd) || finished_ || skip_space(rest_).starts_with(kFunction) ? call : cut_off();
+  }
+
+ private:
+  std::optional<Call> cut_off() {
     rest_ = "";
     return std::nullopt;
   }
 
- private:
   bool take(std::string_view tag) {
     if (!skip_space(rest_).starts_with(tag)) return false;
     rest_ = skip_space(rest_).substr(tag.size());
     return true;
+  }
+
+  // What follows a closing tag that the text starts with. At the end of a line it may lack its '>'.
+  static std::optional<std::string_view> after_closer(std::string_view text, std::string_view tag) {
+    if (!text.starts_with(tag.substr(0, tag.size() - 1))) return std::nullopt;
+    text.remove_prefix(tag.size() - 1);
+    return text.starts_with('>') || text.starts_with('\n') ? std::optional(text.substr(1)) : std::nullopt;
+  }
+
+  bool take_closer(std::string_view tag) {
+    const auto after = after_closer(skip_space(rest_), tag);
+    rest_ = after.value_or(rest_);
+    return after.has_value();
   }
 
   // Up to the '>', or to the end of the line where that is missing.
@@ -146,40 +177,46 @@ class CallReader {
     return text;
   }
 
-  std::string_view take_value() {
+  // Nothing if the text ends in the middle of it.
+  std::optional<std::string_view> take_value() {
     const std::string_view text = rest_;
     for (size_t at = 0; (at = text.find('<', at)) != kNone; ++at) {
       const std::string_view here = text.substr(at);
-      const bool on_new_line = at > 0 && text[at - 1] == '\n';
-      if (here.starts_with(kParameterEnd)) {
-        const std::string_view after = skip_space(here.substr(kParameterEnd.size()));
-        if (!after.empty() && !after.starts_with(kParameter) && !after.starts_with(kFunctionEnd)) continue;
+      if (const auto closed = after_closer(here, kParameterEnd)) {
+        const std::string_view after = skip_space(*closed);
+        const bool slip = !exact_ && (after.starts_with(kFunction) || after_closer(after, kFunctionEnd));
+        const bool tag = after.empty() || after.starts_with(kParameter) || after.starts_with(kFunctionEnd);
+        if (!slip && !(tag && (!exact_ || here.starts_with(kParameterEnd)))) continue;
         rest_ = after;
         return text.substr(0, at);
       }
-      // Without its closer a value ends before the next tag. But `</function>` may be a line of a value that goes on.
-      const std::string_view after =
-          here.starts_with(kFunctionEnd) ? skip_space(here.substr(kFunctionEnd.size())) : here;
-      const bool ends_call = here.starts_with(kFunctionEnd) && (after.empty() || after.starts_with(kFunction) ||
-                                                                (on_new_line && here.size() < after_last_closer_));
-      if (!ends_call && !(on_new_line && here.starts_with(kParameter))) continue;
+      if (!here.starts_with(kParameter) && !here.starts_with(kFunctionEnd)) continue;
+      // Without its closer a value ends before the next tag's line. But `</function>` may be a line of a value that
+      // goes on.
+      const size_t before = text.substr(0, at).find_last_not_of(" \t");
+      const bool on_new_line = before != kNone && text[before] == '\n';
+      const std::string_view after = skip_space(here.substr(kFunctionEnd.size()));
+      const bool ends_call =
+          after.empty() || after.starts_with(kFunction) || (on_new_line && here.size() < after_last_closer_);
+      if (here.starts_with(kParameter) ? !on_new_line : !ends_call) continue;
       rest_ = here;
-      return text.substr(0, at - (on_new_line ? 1 : 0));
+      return text.substr(0, on_new_line ? before : at);
     }
     rest_ = "";
-    return text.substr(0, text.size() - (text.ends_with('\n') ? 1 : 0));
+    return text.ends_with('\n') ? std::optional(text.substr(0, text.size() - 1)) : std::nullopt;
   }
 
   std::string_view rest_;
   bool finished_;
+  bool exact_;
   size_t after_last_closer_;  // the size of the text from there on
 };
 
 }  // namespace
 
-SpanParser::Calls read_calls(std::string_view text, bool finished, std::span<const Tool> tools) {
+SpanParser::Calls read_calls(std::string_view text, bool finished, bool enforced, std::span<const Tool> tools) {
   SpanParser::Calls read;
-  CallReader reader(text.substr(std::min(text.find(kFunction), text.size())), finished);
+  CallReader reader(text.substr(std::min(text.find(kFunction), text.size())), finished, enforced);
   while (const auto call = reader.next()) {
     if (call->name.empty()) continue;
     read.calls.push_back(

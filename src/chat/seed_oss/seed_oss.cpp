@@ -1,5 +1,7 @@
 #include "chat/seed_oss/seed_oss.h"
 
+#include "base/error.h"
+#include "base/text.h"
 #include "chat/span_turn.h"
 
 namespace tetrad::seed_oss {
@@ -26,6 +28,10 @@ Term call_inside(const Tool& tool, TurnTerms& turn) {
     if ((shape.types() & grammar::kObject) == 0) continue;
     for (const Json& listed : shape.all("enum")) reader.relax(listed);
     for (const Json& listed : shape.all("const")) reader.relax(listed);
+    for (const std::string& name : shape.property_names()) {
+      if (name == trim(name) && name.find_first_of("<>\"\n") == std::string::npos) continue;
+      fail("{} has the property {}, which Seed-OSS's calls cannot spell; rename it", root.where(), quote(name));
+    }
     options.push_back(
         schemas.members(reader, shape, {schemas.raw_text(), name_characters, grammar::kEmpty, parameter}));
   }
@@ -59,14 +65,15 @@ class Format final : public ChatFormat {
                                       OnEvent on_event) const override {
     const std::span<const Tool> tools = conversation.tools;
     return std::make_unique<SpanParser>(
-        SpanParser::Dialect{kThink,
-                            kThinkEnd,
-                            kCall,
-                            kCallEnd,
-                            {kReflect, kReflectEnd},
-                            [tools](std::string_view text, bool finished) { return read_calls(text, finished, tools); },
-                            tools.empty() ? "" : kFunction,
-                            tools},
+        SpanParser::Dialect{
+            kThink,
+            kThinkEnd,
+            kCall,
+            kCallEnd,
+            {kReflect, kReflectEnd},
+            [=](std::string_view text, bool finished) { return read_calls(text, finished, options.enforced, tools); },
+            tools.empty() ? "" : kFunction,
+            tools},
         options, std::move(on_event));
   }
 };
