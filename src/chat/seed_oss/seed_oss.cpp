@@ -29,7 +29,7 @@ Term call_inside(const Tool& tool, TurnTerms& turn) {
     for (const Json& listed : shape.all("enum")) reader.relax(listed);
     for (const Json& listed : shape.all("const")) reader.relax(listed);
     for (const std::string& name : shape.property_names()) {
-      if (name == trim(name) && name.find_first_of("<>\"\n") == std::string::npos) continue;
+      if (name == trim(name) && name.find_first_of(">\n") == std::string::npos && !name.starts_with('"')) continue;
       fail("{} has the property {}, which Seed-OSS's calls cannot spell; rename it", root.where(), quote(name));
     }
     options.push_back(
