@@ -63,7 +63,8 @@ LineEditor::LineEditor() {
   el_set(editor, EL_BIND, "^I", "ed-insert", nullptr);
   el_set(editor, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
   el_set(editor, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
-  el_set(editor, EL_ADDFN, "drop-message", "Drop what has been typed", Library::interrupt);
+  // The narrow form of this call leaks its copies of the two strings.
+  el_wset(editor, EL_ADDFN, L"drop-message", L"Drop what has been typed", Library::interrupt);
   el_set(editor, EL_BIND, "^C", "drop-message", nullptr);
   el_source(editor, nullptr);
 }
