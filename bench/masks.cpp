@@ -19,10 +19,9 @@
 namespace tetrad {
 namespace {
 
+using grammar::allows;
 using grammar::Mask;
 using grammar::Matcher;
-
-bool allows(const Mask& mask, Token token) { return (mask[static_cast<size_t>(token) / 32] >> (token % 32) & 1) != 0; }
 
 Checkpoint without_weights(const fs::path& folder) {
   Checkpoint checkpoint{folder};

@@ -38,7 +38,7 @@ std::vector<Token> tokens_of(const std::vector<Marker>& markers, const Tokenizer
 std::string grammar_key(const Conversation& conversation) {
   const ToolChoice& choice = conversation.tool_choice;
   std::string key =
-      fmt::format("{} {} {} {} {} {}", static_cast<int>(choice.mode), choice.parallel, choice.name.has_value(),
+      fmt::format("{} {} {} {} {} {}", static_cast<int>(choice.mode), choice.parallel, choice.names.empty(),
                   conversation.browser, conversation.python, conversation.skips_reasoning());
   for (const Tool* tool : conversation.callable_tools())
     key += fmt::format("\n{} {} {}", json_string(tool->name), tool->strict, tool->parameters.dump());

@@ -16,8 +16,8 @@ std::string wire_name(std::string_view name) {
 std::vector<const Tool*> Conversation::callable_tools() const {
   std::vector<const Tool*> callable;
   for (const Tool& tool : tools) {
-    if (tool_choice.mode != ToolChoice::Mode::none && tool_choice.name.value_or(tool.name) == tool.name)
-      callable.push_back(&tool);
+    const bool chosen = tool_choice.names.empty() || std::ranges::count(tool_choice.names, tool.name) > 0;
+    if (chosen && tool_choice.mode != ToolChoice::Mode::none) callable.push_back(&tool);
   }
   return callable;
 }

@@ -8,6 +8,8 @@
 
 namespace tetrad {
 
+constexpr size_t kMaxToolNameBytes = 256;
+
 struct Tool {
   std::string name;
   std::optional<std::string> description;
@@ -40,7 +42,7 @@ struct Message {
 struct ToolChoice {
   enum class Mode { automatic, none, required };
   Mode mode = Mode::automatic;
-  std::optional<std::string> name;  // the one tool that may be called
+  std::vector<std::string> names;  // the only tools that may be called; empty for all
   bool parallel = true;
 };
 

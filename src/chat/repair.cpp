@@ -1,6 +1,7 @@
 #include "chat/repair.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 
 #include "base/error.h"
@@ -10,6 +11,7 @@ namespace tetrad {
 namespace {
 
 constexpr std::string_view kPrefix = "functions.";
+constexpr std::array kHeaderWords = {"json", "commentary", "analysis", "final"};
 
 std::string fold(std::string_view name) {
   std::string folded = lower_case(name);
@@ -49,7 +51,10 @@ class JsonMender {
 
   bool copy_next() {
     const char c = text_[at_++];
-    if (c == '"' || c == '\'') return copy_string(c);
+    if (c == '"' || c == '\'') {
+      if (lacks_comma()) out_ += ',';
+      return copy_string(c);
+    }
     if (c == '{' || c == '[') closers_ += c == '{' ? '}' : ']';
     if (c == '}' || c == ']') {
       // A closer of the wrong kind is one too many if it is a bracket, and means that one is missing if it is a brace.
@@ -67,6 +72,12 @@ class JsonMender {
     }
     out_ += c;
     return true;
+  }
+
+  // Before a string: whether white space alone parts it from the end of a value.
+  bool lacks_comma() const {
+    const size_t last = out_.find_last_not_of(" \t\r\n");
+    return last + 1 < out_.size() && !contains("{[,:", std::string_view(out_).substr(last, 1));
   }
 
   bool copy_bare_key() {
@@ -150,12 +161,12 @@ const Tool* find_tool(std::string_view written, std::span<const Tool> tools) {
     } else if (count == 1) {
       return &*std::ranges::find_if(tools, matches);
     }
-    for (const std::string_view word : {"json", "commentary", "analysis", "final"}) {
+    for (const std::string_view word : kHeaderWords) {
       if (stem.ends_with(word)) stems.push_back(stem.substr(0, stem.size() - word.size()));
     }
   }
   // Tools that differ only in separators can still be told apart by a name that is exact but for a glued word.
-  for (const std::string_view word : {"json", "commentary", "analysis", "final"}) {
+  for (const std::string_view word : kHeaderWords) {
     const std::string_view name = without_prefix(written);
     const auto exact =
         std::ranges::find_if(tools, [&](const Tool& tool) { return wire_name(tool.name).append(word) == name; });
@@ -182,9 +193,9 @@ std::optional<Json> try_parse_json(std::string_view text) {
   }
 }
 
-std::optional<std::string> repair_arguments(std::string_view text, bool finished, const Tool* tool,
-                                            std::string_view fallback_key) {
+std::optional<std::string> repair_arguments(std::string_view text, bool finished, const Tool* tool) {
   const std::string_view body = without_label(trim(text));
+  if (body.starts_with('{') && Json::is_valid(body)) return std::string(body);
   if (const auto object = body.starts_with('{') ? leading_json(body, finished) : std::nullopt) return object->json;
   if (const auto quoted = body.starts_with("\"{") ? try_parse_json(body) : std::nullopt) {
     if (const auto object = leading_json(quoted->string(), true)) return object->json;
@@ -194,7 +205,7 @@ std::optional<std::string> repair_arguments(std::string_view text, bool finished
   const Json required = tool != nullptr ? tool->parameters["required"] : Json();
   const bool single = !body.starts_with('{') && required.is_array() && required.items().size() == 1 &&
                       required.items().front().is_string();
-  return fmt::format("{{{}: {}}}", json_string(single ? required.items().front().string() : fallback_key),
+  return fmt::format("{{{}: {}}}", json_string(single ? required.items().front().string() : "input"),
                      json_string(text));
 }
 

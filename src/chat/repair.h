@@ -22,13 +22,13 @@ struct LeadingJson {
 };
 
 // The object or array that `text` starts with, as valid JSON. Raw control characters and unknown escapes in strings,
-// single quotes, Python's constants, and stray commas and closers are mended. If `finished`, so are missing closers.
+// single quotes, Python's constants, stray closers, and stray or missing commas are mended. If `finished`, so are
+// missing closers.
 std::optional<LeadingJson> leading_json(std::string_view text, bool finished);
 
 // A call's arguments as a JSON object. Nothing if they were cut off. Finished text that is no object becomes the value
-// of the tool's one required parameter, or else of `fallback_key`.
-std::optional<std::string> repair_arguments(std::string_view text, bool finished, const Tool* tool,
-                                            std::string_view fallback_key = "input");
+// of the tool's one required parameter, or else of `input`.
+std::optional<std::string> repair_arguments(std::string_view text, bool finished, const Tool* tool);
 
 // The document, unless the text is not JSON or is past the limits on JSON.
 std::optional<Json> try_parse_json(std::string_view text);

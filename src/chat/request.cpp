@@ -119,13 +119,28 @@ Tool parse_tool(const Json& json) {
   return tool;
 }
 
+void read_allowed_tools(const Json& allowed, Conversation& conversation) {
+  const std::vector<Json> tools = allowed["tools"].items();
+  if (tools.size() > kMaxTools) allowed["tools"].reject(fmt::format("a list of at most {} tools", kMaxTools));
+  for (const Json& tool : tools) {
+    const Json name = tool["function"].otherwise(tool)["name"];
+    if (std::ranges::count(conversation.tools, name.string(), &Tool::name) == 0) name.reject("a declared tool's name");
+    conversation.tool_choice.names.push_back(name.string());
+  }
+  const std::string mode = allowed["mode"].string_or("auto");
+  if (mode != "auto" && mode != "required") allowed["mode"].reject("auto or required");
+  set_tool_choice(tools.empty() ? "none" : mode, conversation);
+}
+
 void read_tool_choice(const Json& choice, Conversation& conversation) {
   if (!choice.present()) return;
+  if (choice.is_object() && choice["type"].string_or("") == "allowed_tools")
+    return read_allowed_tools(choice["allowed_tools"].otherwise(choice), conversation);
   const Json name =
       choice.is_string() ? choice : choice["function"].otherwise(choice)["name"].otherwise(choice["type"]);
   // A tool may be called "none".
   if (!choice.is_string() && std::ranges::count(conversation.tools, name.string(), &Tool::name) > 0) {
-    conversation.tool_choice = {ToolChoice::Mode::required, name.string()};
+    conversation.tool_choice = {ToolChoice::Mode::required, {name.string()}, false};
     return;
   }
   try {
@@ -163,8 +178,8 @@ Conversation parse_chat_request(const Json& request) {
   read_settings(request, conversation);
   if (request["tools"].present() && !request["tools"].is_array()) request["tools"].reject("a list of tools");
   if (request["tools"].present()) add_tools(request["tools"], conversation);
-  read_tool_choice(request["tool_choice"], conversation);
   conversation.tool_choice.parallel = request["parallel_tool_calls"].boolean_or(true);
+  read_tool_choice(request["tool_choice"], conversation);
   if (const Json format = request["response_format"]; format.present()) {
     const std::string& type = format["type"].string();
     if (type != "text" && type != "json_object" && type != "json_schema")
@@ -202,7 +217,7 @@ void set_tool_choice(const std::string& choice, Conversation& conversation) {
     result.mode = choice == "auto" ? ToolChoice::Mode::automatic : ToolChoice::Mode::none;
   } else if (declared || ((choice == "required" || choice == "any") && has_tools)) {
     result.mode = ToolChoice::Mode::required;
-    if (declared) result.name = choice;
+    if (declared) result = {result.mode, {choice}, false};
   } else {
     fail("the tool choice is {}, but must be none, auto or, with tools declared, required or a tool's name",
          quote(choice));

@@ -7,7 +7,6 @@ namespace tetrad {
 
 constexpr size_t kMaxRequestBytes = size_t{32} << 20;
 constexpr size_t kMaxTools = 1000;
-constexpr size_t kMaxToolNameBytes = 256;
 
 Conversation parse_chat_request(const Json& request);
 

@@ -58,8 +58,8 @@ void SpanParser::marker(Marker marker) {
     case State::draft: return reasoning_marker(marker);
     case State::call:
     case State::unmarked_call:
-      if (marker != dialect_.call && marker != dialect_.call_end) {
-        held_ += marker.spelling;  // an argument may quote one
+      if (is_quoted(marker)) {
+        held_ += marker.spelling;
         return;
       }
       end_call(true);
@@ -75,6 +75,17 @@ void SpanParser::marker(Marker marker) {
     state_ = State::reasoning;
     out_.next_message(Kind::reasoning);
   }
+}
+
+// An argument may quote any marker. One of the call's own is taken for that where the call would otherwise be lost.
+bool SpanParser::is_quoted(Marker marker) {
+  if (marker != dialect_.call && marker != dialect_.call_end) return true;
+  const bool new_call = marker == dialect_.call && (held_.ends_with('\n') || held_.ends_with('>'));
+  const bool in_value = !enforced_ && !new_call && quoted_markers_ < kMaxQuotedMarkers &&
+                        held_.find_first_of("<{") != std::string::npos &&
+                        dialect_.read_calls(held_, true).calls.empty();
+  quoted_markers_ += in_value ? 1 : 0;
+  return in_value;
 }
 
 void SpanParser::reasoning_marker(Marker marker) {
@@ -109,6 +120,12 @@ void SpanParser::end_draft(bool as_calls) {
 
 void SpanParser::end_call(bool finished) {
   Calls read = dialect_.read_calls(held_, finished);
+  // A closing marker with nothing of the call after it was no quotation after all.
+  if (const size_t end = held_.rfind(dialect_.call_end.spelling);
+      std::exchange(quoted_markers_, 0) > 0 && finished && end != std::string::npos) {
+    const std::string after = held_.substr(end + dialect_.call_end.spelling.size());
+    if (after.find_first_of("<}") == std::string::npos) read = {{}, after};
+  }
   const bool unmarked = state_ == State::unmarked_call;
   const auto is_declared = [&](const ToolCall& call) {
     return std::ranges::count(dialect_.tools, call.name, &Tool::name) > 0;

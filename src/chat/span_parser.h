@@ -43,6 +43,10 @@ class SpanParser final : public Parser {
     done,
   };
 
+  // Each costs a reading of the call so far.
+  static constexpr size_t kMaxQuotedMarkers = 16;
+
+  bool is_quoted(Marker marker);
   void content_text(std::string_view text);
   void reasoning_marker(Marker marker);
   void flush_line();
@@ -55,6 +59,7 @@ class SpanParser final : public Parser {
   State state_;
   std::string held_;
   std::vector<std::string> drafts_;  // the insides of the spans in `held_`
+  size_t quoted_markers_ = 0;
   bool in_draft_span_ = false;
   bool at_line_start_ = true;
 };

@@ -25,8 +25,7 @@ Term SpanTurn::term(const Conversation& conversation, TurnTerms& turn) const {
   for (const Tool* tool : conversation.callable_tools()) insides.push_back(call_inside(*tool));
   const Term one_call =
       terms.sequence({turn.marker(call), call_opening, terms.choice(insides), turn.marker(call_end), space});
-  const bool several = conversation.tool_choice.parallel && !conversation.tool_choice.name;
-  const Term calls = terms.repeat(one_call, {1, several ? kMaxCalls : 1});
+  const Term calls = terms.repeat(one_call, {1, conversation.tool_choice.parallel ? kMaxCalls : 1});
 
   // Where the opening marker is only text, prose must not be able to spell it.
   const auto no_call_in = [&](Term term) {

@@ -20,11 +20,13 @@ Json TurnTerms::parameters_of(const Tool& tool) {
   return tool.parameters.otherwise(kNone);
 }
 
-Term TurnTerms::arguments(const Tool& tool) const {
+Term TurnTerms::arguments(const Tool& tool, const std::vector<std::string>& forbidden) const {
   const Json schema = parameters_of(tool);
-  const Term term = schemas_.value(schemas_.read(schema, tool.strict), {schema}, grammar::kObject);
+  grammar::SchemaReader& reader = schemas_.read(schema, tool.strict);
+  reader.forbid(forbidden);
+  const Term term = schemas_.value(reader, {schema}, grammar::kObject);
   schemas_.require_possible(term, schema);
-  return term;
+  return forbidden.empty() ? term : terms_.without(term, forbidden);
 }
 
 Term TurnTerms::answer(const ResponseFormat& format) const {

@@ -30,8 +30,8 @@ class TurnTerms {
   // Free text. A thinking budget ends it if `counted`.
   Term prose(bool counted) const { return counted ? terms_.leisure(any_byte()) : terms_.repeat(any_byte()); }
 
-  // A tool's arguments as a JSON object.
-  Term arguments(const Tool& tool) const;
+  // A tool's arguments as a JSON object that spells none of `forbidden`.
+  Term arguments(const Tool& tool, const std::vector<std::string>& forbidden = {}) const;
   // JSON that follows the format, with white space round it.
   Term answer(const ResponseFormat& format) const;
 

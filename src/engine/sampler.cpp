@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "grammar/token_index.h"
 
 namespace tetrad {
 namespace {
@@ -70,7 +71,7 @@ Token Sampler::sample(std::span<const float> logits, History history, std::span<
   logits_.assign(logits.begin(), logits.end());
   adjust(history);
   for (size_t token = 0; !allowed.empty() && token < logits_.size(); ++token) {
-    if ((allowed[token / 32] >> (token % 32) & 1) == 0) logits_[token] = -INFINITY;
+    if (!grammar::allows(allowed, static_cast<Token>(token))) logits_[token] = -INFINITY;
   }
   const float highest = highest_of(logits_);
   if (std::isinf(highest)) fail("the logit bias bans every token that is possible here; allow at least one");

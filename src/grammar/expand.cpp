@@ -59,6 +59,12 @@ void Terms::expand(Term term, Term tail, const Expansion& out) {
     case Kind::members: return expand_members(node, tail, out);
     case Kind::length: return expand_length(node, tail, out);
     case Kind::without: return expand_without(node, tail, out);
+    case Kind::both:
+      for (const auto& [set, rest] : joint_edges(node)) {
+        if (joint_lengths_.contains(rest) && (!out.only || set[*out.only]))
+          out.edges.push_back({bytes(set), then(intern(rest), tail)});
+      }
+      return;
   }
 }
 

@@ -176,6 +176,14 @@ void SchemaReader::relax(const Json& keyword, std::string_view reason) {
   warnings_.insert(fmt::format("{} {}, and is not enforced", keyword.where(), reason));
 }
 
+bool SchemaReader::can_write(const Json& value) {
+  const auto found = std::ranges::find_if(forbidden_, [&](const auto& text) { return contains(value.dump(), text); });
+  if (found == forbidden_.end()) return true;
+  warnings_.insert(
+      fmt::format("{} holds {}, which this chat format cannot write, and is left out", value.where(), *found));
+  return false;
+}
+
 void SchemaReader::spend(size_t steps) {
   if ((steps_ += steps) > kMaxSteps) {
     fail("{} has unions that take more than the limit of {} steps to combine; simplify them", root_.where(), kMaxSteps);
@@ -237,11 +245,19 @@ std::vector<Shape> SchemaReader::shapes_of(const Json& schema, size_t depth) {
     if (!branches.present()) continue;
     const bool exclusive = branches.identity() == schema["oneOf"].identity();
     std::vector<Shape> all;
+    std::vector<Shape> unlisted;
+    std::set<std::string> listed;  // spares a long list of constants the comparison of each with each
     bool overlapping = false;
     for (const Json& branch : branches.items()) {
       const std::vector<Shape> own = combine(shapes, shapes_of(branch, depth + 1), branch);
       for (size_t i = 0; exclusive && !overlapping && i < own.size(); ++i) {
-        overlapping = !std::ranges::all_of(all, [&](const Shape& earlier) { return disjoint(earlier, own[i]); });
+        const std::optional<std::vector<Json>> values = own[i].listed_values();
+        const bool all_new = values && std::ranges::all_of(*values, [&](const Json& value) {
+                               return listed.insert(canonical(value)).second;
+                             });
+        overlapping = !std::ranges::all_of(all_new ? unlisted : all,
+                                           [&](const Shape& earlier) { return disjoint(earlier, own[i]); });
+        if (!all_new) unlisted.push_back(own[i]);
       }
       all.insert(all.end(), own.begin(), own.end());
       if (all.size() > kMaxAlternatives)

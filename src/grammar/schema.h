@@ -66,6 +66,9 @@ class SchemaReader {
 
   // Adds a warning or, under `strict`, throws. `reason` follows the keyword's name in a sentence.
   void relax(const Json& keyword, std::string_view reason = "is not supported");
+  // For a format without escapes: a listed value that holds one of these is left out, with a warning.
+  void forbid(std::vector<std::string> texts) { forbidden_ = std::move(texts); }
+  bool can_write(const Json& value);
   const std::set<std::string>& warnings() const { return warnings_; }
 
  private:
@@ -77,6 +80,7 @@ class SchemaReader {
   Json root_;
   bool strict_;
   size_t& steps_;
+  std::vector<std::string> forbidden_;
   std::set<std::string> warnings_;
 };
 

@@ -13,6 +13,7 @@ namespace {
 // Checking a pattern against a least length takes a search that deep.
 constexpr uint32_t kMaxLeastLengthWithPattern = 256;
 constexpr long double kMaxListedMultiples = 2000;
+constexpr size_t kMaxIntersections = 32;
 
 Range count_range(const Shape& shape, std::string_view least, std::string_view most) {
   const auto count = [](const Json& value) {
@@ -155,14 +156,16 @@ std::vector<Json> SchemaCompiler::allowed_values(SchemaReader& reader, const Sha
   const Bounds bounds = bounds_of(shape, true);
   std::vector<Json> allowed;
   std::ranges::copy_if(listed, std::back_inserter(allowed), [&](const Json& value) {
-    if ((type_of(value) & types) == 0) return false;
+    if ((type_of(value) & types) == 0 || !reader.can_write(value)) return false;
     if (value.is_string()) return terms_.matches(strings, value.string());
     if (value.is_array()) relax_all(reader, shape, {"items", "prefixItems", "minItems", "maxItems", "contains"});
     if (value.is_object())
       relax_all(reader, shape, {"properties", "required", "additionalProperties", "minProperties", "maxProperties"});
     if (value.kind() != Json::Kind::number) return true;
+    // In binary, 0.3 / 0.1 misses 3 by a rounding or two.
     const auto divides = [&](const Json& step) {
-      return value.number() / step.number() == std::floor(value.number() / step.number());
+      const double times = value.number() / step.number();
+      return std::abs(times - std::round(times)) <= (type_of(step) == kInteger ? 0 : std::abs(times) * 0x1p-51);
     };
     return exact_number(value) >= bounds.low && exact_number(value) <= bounds.high &&
            std::ranges::all_of(shape.all("multipleOf"), divides);
@@ -212,14 +215,13 @@ Term SchemaCompiler::number(SchemaReader& reader, const Shape& shape, bool fract
 
 Term SchemaCompiler::string(SchemaReader& reader, const Shape& shape, TextTerms& text) {
   Range length = count_range(shape, "minLength", "maxLength");
-  std::optional<Term> term;
+  std::vector<std::pair<Json, Term>> rules;
   const auto narrow = [&](const Json& keyword, const std::string& source) {
     const auto known = patterns_.find({source, &text});
     const Pattern pattern = known != patterns_.end() ? Pattern{known->second, ""} : compile_pattern(source, text);
     if (!pattern.obstacle.empty()) return reader.relax(keyword, "has " + pattern.obstacle);
     patterns_[{source, &text}] = pattern.term;
-    if (term && *term != pattern.term) return reader.relax(keyword, "stands beside another pattern");
-    term = pattern.term;
+    rules.emplace_back(keyword, pattern.term);
   };
   for (const Json& pattern : shape.all("pattern")) narrow(pattern, pattern.string());
   for (const Json& format : shape.all("format")) {
@@ -230,13 +232,20 @@ Term SchemaCompiler::string(SchemaReader& reader, const Shape& shape, TextTerms&
       reader.relax(format, "is no known format");
     }
   }
-  if (!term) return terms_.string_body(text.any_character(), length);
+  if (rules.empty()) return terms_.string_body(text.any_character(), length);
   if (length.least > kMaxLeastLengthWithPattern) {
     reader.relax(shape.all("minLength").front(),
                  fmt::format("is over {} beside a pattern", kMaxLeastLengthWithPattern));
     length.least = 0;
   }
-  return terms_.with_length(*term, length);
+  Term term = terms_.with_length(rules.front().second, length);
+  for (const auto& [keyword, other] : std::span(rules).subspan(1)) {
+    const auto [shared, added] = intersections_.try_emplace({term, other});
+    if (added && intersections_.size() <= kMaxIntersections) shared->second = terms_.intersect(term, other);
+    if (!shared->second) reader.relax(keyword, "takes too many states to combine with another pattern");
+    term = shared->second.value_or(term);
+  }
+  return term;
 }
 
 Term SchemaCompiler::string_of(SchemaReader& reader, const Schema& schema, TextTerms& text) {

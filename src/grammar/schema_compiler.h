@@ -78,6 +78,7 @@ class SchemaCompiler {
   std::deque<SchemaReader> readers_;
   std::map<std::pair<std::vector<const void*>, unsigned>, Term> values_;
   std::map<std::pair<std::string, const TextTerms*>, Term> patterns_;
+  std::map<std::pair<Term, Term>, std::optional<Term>> intersections_;
   std::deque<Pending> pending_;
   size_t depth_ = 0;
   size_t steps_ = 0;

@@ -220,6 +220,7 @@ void Terms::measure(Node& node) const {
     case Kind::length:
       node.shortest = plus(a().shortest, node.least - std::min(node.least, a().characters.least));
       break;
+    case Kind::both: node.shortest = joint_lengths_.at(node); break;
     case Kind::reference: node.shortest = shortest(definitions_[node.a]); break;
   }
 }

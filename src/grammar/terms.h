@@ -81,6 +81,8 @@ class Terms {
   Term open(Term term);
   // The strings of `term`, which is made of characters, that have this many.
   Term with_length(Term term, Range length);
+  // The strings that two terms of characters share. Nothing if that takes too many states to work out.
+  std::optional<Term> intersect(Term first, Term second);
   // The strings of `term` that contain none of these. Each starts with '<' and has no other.
   Term without(Term term, const std::vector<std::string>& forbidden);
 
@@ -136,6 +138,7 @@ class Terms {
     open,
     length,
     without,
+    both,
     reference
   };
   enum Flavour : uint32_t { ordinary, at_leisure, until_hurried, whole_string };
@@ -185,6 +188,8 @@ class Terms {
   void expand_members(const Node& node, Term tail, const Expansion& out);
   void expand_length(const Node& node, Term tail, const Expansion& out);
   void expand_without(const Node& node, Term tail, const Expansion& out);
+  // What is left of both terms of a `both` key after each set of bytes that they can share.
+  std::vector<std::pair<ByteSet, Key>> joint_edges(const Key& key);
 
   bool sealed_ = false;
   std::vector<Node> nodes_;
@@ -198,6 +203,7 @@ class Terms {
   std::vector<Watch> watches_;
   std::map<std::vector<std::string>, uint32_t> watch_roots_;
   std::unordered_map<Key, bool, KeyHash> possible_lengths_;
+  std::unordered_map<Key, uint32_t, KeyHash> joint_lengths_;  // of each `both` that has a string
 };
 
 }  // namespace tetrad::grammar

@@ -13,6 +13,9 @@ namespace tetrad::grammar {
 using Mask = std::vector<uint32_t>;
 
 inline void allow(Mask& mask, Token token) { mask[static_cast<size_t>(token) / 32] |= 1U << (token % 32); }
+inline bool allows(std::span<const uint32_t> mask, Token token) {
+  return (mask[static_cast<size_t>(token) / 32] >> (token % 32) & 1) != 0;
+}
 
 // Tokens by their bytes. A node's children lie side by side.
 struct TokenTrie {
@@ -36,7 +39,7 @@ class TokenIndex {
   // `reserved` tokens are not text, whatever their kind. `size` is the model's, and may differ from the tokenizer's.
   TokenIndex(const Tokenizer& tokenizer, size_t size, std::span<const Token> reserved);
 
-  bool is_text(Token token) const { return (text_[static_cast<size_t>(token) / 32] >> (token % 32) & 1) != 0; }
+  bool is_text(Token token) const { return allows(text_, token); }
   std::string_view bytes(Token token) const { return tokenizer_.bytes(token); }
   size_t size() const { return size_; }
   uint32_t longest_bytes() const { return longest_bytes_; }

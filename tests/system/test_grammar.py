@@ -135,6 +135,43 @@ def test_every_format_writes_only_valid_values(run):
         assert [text for text in result["walks"] if not is_valid(job["schema"], text)] == []
 
 
+@pytest.mark.parametrize(
+    ("rules", "texts"),
+    [
+        (
+            {"format": "uuid", "pattern": "^[0-9a-f]{8}-[0-9a-f]{4}-[1-8].*$"},
+            ["123e4567-e89b-12d3-a456-426614174000", "123e4567-e89b-02d3-a456-426614174000", "123e4567-e89b-1"],
+        ),
+        (
+            {"format": "date-time", "pattern": r"^\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d+)?)?Z$"},
+            ["2024-02-29T10:00:00Z", "2023-02-29T10:00:00Z", "2024-02-29T10:00Z", "2024-02-29T10:00:00+01:00"],
+        ),
+        ({"format": "email", "pattern": r"\.org$", "maxLength": 12}, ["a@b.org", "a@b.com", "b.org", "abcdefg@b.org"]),
+        (
+            {"allOf": [{"pattern": "^(aa|é)*$"}, {"pattern": "^(aaa)*é$"}, {"pattern": "a"}]},
+            ["a" * 6 + "é", "aaaé", "é"],
+        ),
+    ],
+)
+def test_several_patterns_and_a_format_all_hold(run, rules, texts):
+    schema, documents = {"type": "string"} | rules, [json.dumps(text) for text in texts]
+    [result] = run([{"schema": schema, "documents": documents, "walks": 40, "strict": True}])
+    assert result["accepted"] == [is_valid(schema, text) for text in documents] == [True] + [False] * (len(texts) - 1)
+    assert [text for text in result["walks"] if not is_valid(schema, text)] == []
+
+
+def test_listed_values_are_told_apart_and_divided_exactly(run):
+    many, twice, tenths = run(
+        [
+            {"schema": {"oneOf": [{"const": i} for i in range(1000)]}, "documents": ["999", "1000"], "strict": True},
+            {"schema": {"oneOf": [{"enum": [1, 2]}, {"type": "string"}, {"const": 2.0}]}, "strict": True},
+            {"schema": {"enum": [0.3, 0.35], "multipleOf": 0.1}, "documents": ["0.3", "0.35"]},
+        ]
+    )
+    assert many["accepted"] == tenths["accepted"] == [True, False]
+    assert "may overlap" in twice["error"]
+
+
 @pytest.mark.heavy
 def test_repetitions_are_counted(run):
     item = {"type": "string", "maxLength": 65536, "pattern": "^[ab]{0,1000000}$"}
@@ -213,6 +250,7 @@ def chain(length, link):
         ({"const": "y" * 1_000_000}, "grammar states"),
         ({"type": "object", "required": ["a"], "properties": {"a": {"$ref": "#"}}}, "allows no value"),
         ({"type": "string", "pattern": "^(ab)+$", "minLength": 3, "maxLength": 3}, "allows no value"),
+        ({"type": "string", "format": "ipv4", "pattern": "x"}, "allows no value"),
         ({"type": "string", "maxLength": -1}, '"schema.maxLength" is -1'),
         ({"properties": {"a": 5}}, '"schema.properties.a" is 5'),
     ],
@@ -250,6 +288,11 @@ SLIPS = [
 ]
 
 
+def allowed(mode, *names):
+    tools = [{"type": "function", "function": {"name": name}} for name in names]
+    return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": tools}}
+
+
 @pytest.mark.parametrize(
     ("settings", "calls", "answers"),
     [
@@ -257,6 +300,12 @@ SLIPS = [
         ({"tools": TOOLS}, True, True),
         ({"tools": TOOLS, "tool_choice": "none"}, False, True),
         ({"tools": TOOLS, "tool_choice": "required"}, True, False),
+        ({"tools": [*TOOLS, {"name": "other"}], "tool_choice": allowed("auto", "other")}, False, True),
+        (
+            {"tools": [*TOOLS, {"name": "other"}], "tool_choice": allowed("required", "other", "get-tide.v2")},
+            True,
+            False,
+        ),
         (
             {"tools": [*TOOLS, {"name": "other"}], "tool_choice": {"type": "function", "function": {"name": "other"}}},
             False,

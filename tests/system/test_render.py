@@ -69,6 +69,9 @@ SOUND = {
     "one question": {"messages": [user("Hi")]},
     "a system message": {"messages": [SYSTEM, user(" Hi\n")]},
     "a second turn": {"messages": [SYSTEM, *ANSWERED]},
+    "spaces round an answer": {
+        "messages": [user("Hi"), {"role": "assistant", "content": "\u3000 Yes\xa0\n\x1f"}, user("More")]
+    },
     "tools": {"messages": [user("Hi")], "tools": TOOLS},
     "tools and a system message": {"messages": [SYSTEM, user("Hi")], "tools": TOOLS},
     "a tool loop": {"messages": LOOP, "tools": TOOLS},

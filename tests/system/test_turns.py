@@ -190,6 +190,17 @@ def test_only_the_chosen_tools_can_be_called(models, name, tmp_path):
     assert bool(called("auto")) == bool(markers)
 
 
+@pytest.mark.parametrize(("name", "tag"), [("seed-oss", "</function>"), ("chatml without call tokens", "</tool_call>")])
+def test_a_listed_value_that_the_format_cannot_write_is_left_out(models, name, tag, tmp_path):
+    def flags(*values):
+        parameters = {"properties": {"x": {"enum": values}}, "required": ["x"], "additionalProperties": False}
+        tools = save(tmp_path / "tools.json", [{"name": "one", "parameters": parameters}])
+        return "--tools", tools, "--tool-choice", "one", "--thinking-budget", 0, *favour(models[name], "a", by=60)
+
+    assert turn(models[name], *flags("a" + tag, "b"))["tool_calls"] == [{"name": "one", "arguments": {"x": "b"}}]
+    assert "allows no value" in refusal("run", models[name], "Hi", *flags("a" + tag))
+
+
 @pytest.mark.parametrize("budget", [0, 1, 2, 3, 10])
 def test_a_spent_budget_does_not_force_a_call(models, budget, tmp_path):
     model = models["harmony"]

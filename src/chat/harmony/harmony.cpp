@@ -55,7 +55,7 @@ class TurnGrammar {
           name, terms_.sequence({turn_.schemas().space(), turn_.arguments(tool), turn_.schemas().space()}));
     };
     for (const Tool* tool : conversation_.callable_tools()) add("functions." + wire_name(tool->name), *tool);
-    if (conversation_.tool_choice.mode != ToolChoice::Mode::none && !conversation_.tool_choice.name) {
+    if (conversation_.tool_choice.mode != ToolChoice::Mode::none && conversation_.tool_choice.names.empty()) {
       for (const Tool& tool : conversation_.browser ? browser_tools() : std::span<const Tool>()) add(tool.name, tool);
       if (conversation_.python) recipients.emplace_back(kPython, turn_.prose(false));
     }
@@ -92,9 +92,9 @@ class Format final : public ChatFormat {
   uint32_t turn(const Conversation& conversation, TurnTerms& turn) const override {
     return TurnGrammar(conversation, turn).term();
   }
-  std::unique_ptr<Parser> make_parser(const Conversation& conversation, ParserOptions,
+  std::unique_ptr<Parser> make_parser(const Conversation& conversation, ParserOptions options,
                                       OnEvent on_event) const override {
-    return harmony::make_parser(conversation.tools, std::move(on_event));
+    return harmony::make_parser(conversation.tools, options.enforced, std::move(on_event));
   }
 };
 

@@ -11,9 +11,24 @@ namespace {
 
 using Kind = Event::Kind;
 
+constexpr std::string_view kAddress = "to=functions.";
+
+// Where the end of a body may be the start of a call's header: a recipient and its type, or the beginning of that.
+size_t start_of_address(std::string_view body) {
+  if (const size_t at = body.rfind(kAddress);
+      at != std::string_view::npos && body.size() - at < 2 * kMaxToolNameBytes) {
+    const std::string_view after_name = body.substr(std::min(body.find_first_of(" \n", at), body.size()));
+    if (std::string_view(" json ").starts_with(after_name)) return at;
+  }
+  size_t at = body.size() - std::min(body.size(), kAddress.size());
+  while (!kAddress.starts_with(body.substr(at))) ++at;
+  return at;
+}
+
 class TurnParser final : public Parser {
  public:
-  TurnParser(std::span<const Tool> tools, OnEvent on_event) : tools_(tools), out_(std::move(on_event)) {}
+  TurnParser(std::span<const Tool> tools, bool enforced, OnEvent on_event)
+      : tools_(tools), enforced_(enforced), out_(std::move(on_event)) {}
 
   void text(std::string_view text) override {
     if (text.empty()) return;
@@ -23,12 +38,20 @@ class TurnParser final : public Parser {
     if (header_.recipient) {
       arguments_ += text;
     } else if (!header_.from_another) {
-      out_.text(kind(), text);
+      address_ += text;
+      write_body(enforced_ || tools_.empty() ? address_.size() : start_of_address(address_));
     }
   }
 
   void marker(Marker marker) override {
     if (state_ == State::done) return;
+    if (address_.size() > kAddress.size() && (marker == kChannel || marker == kConstrain || marker == kMessage)) {
+      std::string address = std::exchange(address_, "");
+      end_message(true);
+      state_ = State::header;
+      parts_.back().text = std::move(address);
+    }
+    write_body(address_.size());
     if (marker == kStart || marker == kEnd) {
       if (awaits_arguments()) return parts_.push_back({kStart, ""});
       end_message(true);
@@ -52,6 +75,11 @@ class TurnParser final : public Parser {
   enum class State { header, body, between, done };
 
   Kind kind() const { return header_.reasoning ? Kind::reasoning : Kind::content; }
+
+  void write_body(size_t size) {
+    out_.text(kind(), std::string_view(address_).substr(0, size));
+    address_.erase(0, size);
+  }
 
   // A header that names a tool goes on through a stray <|end|> or <|start|>.
   bool awaits_arguments() const {
@@ -105,6 +133,7 @@ class TurnParser final : public Parser {
 
   void end_message(bool finished) {
     if (state_ == State::header) split_header(finished);
+    write_body(address_.size());
     if (state_ == State::body && header_.recipient && !header_.from_another) write_call(*header_.recipient, finished);
     state_ = State::between;
     parts_ = {{kStart, ""}};
@@ -139,19 +168,21 @@ class TurnParser final : public Parser {
   }
 
   std::span<const Tool> tools_;
+  bool enforced_;
   EventWriter out_;
   State state_ = State::header;
   std::vector<HeaderPart> parts_ = {{kStart, ""}};
   Header header_;
   bool has_body_ = false;
+  std::string address_;  // the end of the body, while it may be one
   std::string arguments_;
   std::string headerless_;
 };
 
 }  // namespace
 
-std::unique_ptr<Parser> make_parser(std::span<const Tool> tools, OnEvent on_event) {
-  return std::make_unique<TurnParser>(tools, std::move(on_event));
+std::unique_ptr<Parser> make_parser(std::span<const Tool> tools, bool enforced, OnEvent on_event) {
+  return std::make_unique<TurnParser>(tools, enforced, std::move(on_event));
 }
 
 }  // namespace tetrad::harmony

@@ -1,5 +1,4 @@
-// JSON Schemas as the TypeScript that gpt-oss reads. Any schema is shown as well as it can be, and its faults are
-// for the grammar to report.
+// JSON Schemas as the TypeScript that gpt-oss reads.
 
 #include <fmt/core.h>
 
@@ -8,6 +7,7 @@
 
 #include "base/text.h"
 #include "chat/harmony/harmony.h"
+#include "chat/schema_view.h"
 #include "grammar/schema.h"
 
 namespace tetrad::harmony {
@@ -16,10 +16,6 @@ namespace {
 // References are written out where they are used. Past these limits they are `any`, so that the text stays small.
 constexpr size_t kMaxReferenceDepth = 16;
 constexpr size_t kMaxReferencedBytes = 32'768;
-
-Json keyword(const Json& schema, std::string_view key) { return schema.is_object() ? schema[key] : Json(); }
-std::string text_of(const Json& value) { return value.is_string() ? value.string() : ""; }
-std::vector<Json> list_of(const Json& value) { return value.is_array() ? value.items() : std::vector<Json>(); }
 
 template <class Show>
 std::string joined(const std::vector<Json>& values, std::string_view separator, const Show& show) {

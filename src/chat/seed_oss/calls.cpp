@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "chat/json_calls.h"
 #include "chat/repair.h"
 #include "chat/seed_oss/seed_oss.h"
 #include "grammar/schema_compiler.h"
@@ -215,6 +216,7 @@ class CallReader {
 }  // namespace
 
 SpanParser::Calls read_calls(std::string_view text, bool finished, bool enforced, std::span<const Tool> tools) {
+  if (skip_space(text).starts_with('{') && !contains(text, kFunction)) return read_json_calls(text, finished, tools);
   SpanParser::Calls read;
   CallReader reader(text.substr(std::min(text.find(kFunction), text.size())), finished, enforced);
   while (const auto call = reader.next()) {

@@ -1,18 +1,33 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/text.h"
 #include "chat/repair.h"
+#include "chat/schema_view.h"
 #include "chat/seed_oss/seed_oss.h"
 #include "chat/span_turn.h"
 
 namespace tetrad::seed_oss {
 namespace {
 
-// A prompt shows any schema as well as it can. Its faults are for the grammar to report.
-Json keyword(const Json& schema, std::string_view key) { return schema.is_object() ? schema[key] : Json(); }
-std::string text_of(const Json& value) { return value.is_string() ? value.string() : ""; }
+// As Python does, and so the makers' template.
+std::string_view strip(std::string_view text) {
+  constexpr std::array<std::string_view, 23> kSpaces = {"\x1c",   "\x1d",   "\x1e",   "\x1f",   "\xc2\x85", "\u00a0",
+                                                        "\u1680", "\u2000", "\u2001", "\u2002", "\u2003",   "\u2004",
+                                                        "\u2005", "\u2006", "\u2007", "\u2008", "\u2009",   "\u200a",
+                                                        "\u2028", "\u2029", "\u202f", "\u205f", "\u3000"};
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    text = trim(text);
+    for (const std::string_view space : kSpaces) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
 
 std::vector<std::pair<std::string, Json>> properties_of(const Json& schema) {
   const Json properties = keyword(schema, "properties");
@@ -42,9 +57,8 @@ std::string lost_in_python(const Json& schema) {
 }
 
 std::string python_stub(const Tool& tool) {
-  const Json list = tool.parameters["required"];
   std::vector<std::string> required;
-  for (const Json& name : list.is_array() ? list.items() : std::vector<Json>()) required.push_back(text_of(name));
+  for (const Json& name : list_of(tool.parameters["required"])) required.push_back(text_of(name));
   std::ranges::sort(required);
   std::string signature;
   std::string arguments;
@@ -66,7 +80,7 @@ std::string python_stub(const Tool& tool) {
     results += fmt::format("\n    - {} ({}): {}", name, python_type(schema), text_of(keyword(schema, "description")));
   }
   return fmt::format("\n\nFunction:\ndef {}({}):\n    \"\"\"\n    {}\n\n{}{}\n{}{}\n    \"\"\"", wire_name(tool.name),
-                     signature, trim(tool.description.value_or("")), arguments.empty() ? "" : "    Args:", arguments,
+                     signature, strip(tool.description.value_or("")), arguments.empty() ? "" : "    Args:", arguments,
                      results.empty() ? "" : "    Returns:", results);
 }
 
@@ -141,8 +155,8 @@ void render_call(const ToolCall& call, Prompt& prompt) {
 
 void render_assistant(const Message& message, Prompt& prompt) {
   prompt << kBegin << "assistant";
-  if (!trim(message.reasoning).empty()) prompt << "\n" << kThink << trim(message.reasoning) << kThinkEnd;
-  const std::string_view content = trim(message.content);
+  if (!strip(message.reasoning).empty()) prompt << "\n" << kThink << strip(message.reasoning) << kThinkEnd;
+  const std::string_view content = strip(message.content);
   if (!content.empty() || message.tool_calls.empty())
     prompt << "\n" << content << (message.tool_calls.empty() ? "" : "\n");
   for (const ToolCall& call : message.tool_calls) render_call(call, prompt);

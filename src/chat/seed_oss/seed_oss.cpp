@@ -14,12 +14,13 @@ Term call_inside(const Tool& tool, TurnTerms& turn) {
   grammar::SchemaCompiler& schemas = turn.schemas();
   const Json root = TurnTerms::parameters_of(tool);
   grammar::SchemaReader& reader = schemas.read(root, tool.strict);
+  // Without these two tags in it, a value cannot end anywhere but at its own closer.
+  const std::vector<std::string> forbidden = {std::string(kParameter), std::string(kFunctionEnd)};
+  reader.forbid(forbidden);
   const auto parameter = [&](Term name, const grammar::Schema& schema) {
     const Term value = terms.choice(
         {schemas.raw_string(reader, schema), schemas.value(reader, schema, grammar::kAllTypes & ~grammar::kString)});
-    // Without these two tags in it, a value cannot end anywhere but at its own closer.
-    return terms.sequence({terms.literal(kParameter), name, terms.literal(">"),
-                           terms.without(value, {std::string(kParameter), std::string(kFunctionEnd)}),
+    return terms.sequence({terms.literal(kParameter), name, terms.literal(">"), terms.without(value, forbidden),
                            terms.literal(kParameterEnd), schemas.space()});
   };
   const grammar::CharacterSet name_characters({{'0', '9'}, {'A', 'Z'}, {'a', 'z'}, {'_', '_'}, {'-', '.'}});
