@@ -32,10 +32,15 @@ tetrad_folder(model PUBLIC tetrad_backend)
 tetrad_folder(grammar PUBLIC tetrad_tokenizer PRIVATE PkgConfig::UTF8PROC)
 tetrad_folder(engine PUBLIC tetrad_model tetrad_grammar)
 tetrad_folder(chat GLOB chat/*/*.cpp PUBLIC tetrad_engine)
+tetrad_folder(server GLOB server/*/*.cpp PUBLIC tetrad_chat PRIVATE Boost::headers)
 
+# The tests link the rest of the command line with a `serve` of their own.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_executable(tetrad ${cli_sources})
-target_link_libraries(tetrad PRIVATE tetrad_chat CLI11::CLI11 PkgConfig::EDIT)
+list(FILTER cli_sources EXCLUDE REGEX "/serve.cpp$")
+add_library(tetrad_cli OBJECT ${cli_sources})
+target_link_libraries(tetrad_cli PUBLIC tetrad_server PRIVATE CLI11::CLI11 PkgConfig::EDIT)
+add_executable(tetrad cli/serve.cpp)
+target_link_libraries(tetrad PRIVATE tetrad_cli)
 set_target_properties(tetrad PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS tetrad)
 

@@ -7,8 +7,9 @@ packages=""
 for group in "$@"; do
   case $group in
     build) packages="$packages g++ cmake ninja-build pkg-config ca-certificates libcli11-dev libfmt-dev
-      nlohmann-json3-dev libsimdjson-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev libedit-dev" ;;
-    test) packages="$packages ccache libgtest-dev libgmock-dev python3 python3-venv" ;;
+      nlohmann-json3-dev libsimdjson-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev libedit-dev
+      libboost-dev" ;;
+    test) packages="$packages ccache libgtest-dev libgmock-dev python3 python3-venv curl iproute2" ;;
     lint) packages="$packages clang-format clang-tidy" ;;
     emulate) packages="$packages qemu-user" ;;
     *) echo "$0: there is no group $group" >&2 && exit 2 ;;

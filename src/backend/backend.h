@@ -135,6 +135,9 @@ class Backend {
   // Valid until the next op.
   virtual std::span<const float> read(Tensor tensor) = 0;
 
+  // In every layer of both pools. A page may be copied to itself.
+  virtual void copy_page(PerPool<PageId> from, PerPool<PageId> to) = 0;
+
   virtual void embed(Tensor x, const Embedding& table, const Batch& batch) = 0;
   // Each row gets its position's cosines and then its sines, for every layer to use.
   virtual void rotations(Tensor out, const Rope& rope, const Batch& batch) = 0;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 namespace tetrad {
@@ -11,6 +12,13 @@ namespace tetrad {
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+};
+
+// A fault in one field of a document.
+class FieldError : public Error {
+ public:
+  FieldError(const std::string& message, std::string path) : Error(message), field(std::move(path)) {}
+  std::string field;
 };
 
 template <class... Args>

@@ -163,6 +163,8 @@ std::vector<Json> Json::items() const {
   return items;
 }
 
+std::vector<Json> Json::items_or_none() const { return present() ? items() : std::vector<Json>(); }
+
 std::vector<std::pair<std::string, Json>> Json::members() const {
   if (!is_object()) reject("an object");
   std::vector<std::pair<std::string, Json>> members;
@@ -186,6 +188,12 @@ double Json::number() const {
   return node_->number;
 }
 
+double Json::number(double least, double most) const {
+  if (kind() != Kind::number || node_->number < least || node_->number > most)
+    reject(fmt::format("a number from {} to {}", least, most));
+  return node_->number;
+}
+
 uint64_t Json::integer(uint64_t least, uint64_t most) const {
   // Through double, so that 4096.0 is accepted. That is exact up to 2^53, far past any size or id.
   const double value = kind() == Kind::number ? node_->number : -1;
@@ -202,10 +210,14 @@ std::string Json::dump() const {
   return text;
 }
 
-std::string Json::where() const {
+std::string Json::path() const {
   const Node* known = node_ != nullptr ? node_ : ancestor_;
-  std::string path = known != nullptr ? known->path() : "";
-  path += (path.empty() || missing_.empty() ? "" : ".") + missing_;
+  const std::string above = known != nullptr ? known->path() : "";
+  return above + (above.empty() || missing_.empty() ? "" : ".") + missing_;
+}
+
+std::string Json::where() const {
+  const std::string path = this->path();
   return fmt::format("{}: {}", document_ ? document_->origin() : "JSON", path.empty() ? "the document" : quote(path));
 }
 
@@ -215,7 +227,7 @@ void Json::reject(std::string_view expectation) const {
                             : is_array()     ? "an array"
                             : is_string()    ? quote(node_->text)
                                              : node_->text.substr(0, 40);
-  fail("{} is {}, but must be {}", where(), value, expectation);
+  throw FieldError(fmt::format("{} is {}, but must be {}", where(), value, expectation), path());
 }
 
 std::string json_string(std::string_view text, bool ascii) {

@@ -33,11 +33,13 @@ class Json {
   Json operator[](std::string_view key) const;
   bool has(std::string_view key) const;  // true for an explicit null too
   std::vector<Json> items() const;
+  std::vector<Json> items_or_none() const;
   std::vector<std::pair<std::string, Json>> members() const;
 
   const std::string& string() const;
   bool boolean() const;
   double number() const;
+  double number(double least, double most) const;
   uint64_t integer(uint64_t least, uint64_t most) const;
 
   // This value if present, and otherwise the other.
@@ -52,6 +54,7 @@ class Json {
   // The same for two views of one place, and for no others.
   const void* identity() const { return node_; }
 
+  std::string path() const;
   // `<origin>: "<path>"`
   std::string where() const;
   // Throws "<where> is <value>, but must be <expectation>".

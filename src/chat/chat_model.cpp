@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "chat/formats.h"
-#include "chat/output_reader.h"
 #include "chat/turn_terms.h"
 #include "grammar/grammar.h"
 
@@ -14,7 +13,7 @@ namespace {
 
 class RawParser final : public Parser {
  public:
-  explicit RawParser(const OnEvent& on_event) : on_event_(on_event) {}
+  explicit RawParser(OnEvent on_event) : on_event_(std::move(on_event)) {}
   void text(std::string_view text) override {
     if (!text.empty()) on_event_({Event::Kind::content, std::string(text)});
   }
@@ -23,7 +22,7 @@ class RawParser final : public Parser {
   void finish() override {}
 
  private:
-  const OnEvent& on_event_;
+  OnEvent on_event_;
 };
 
 std::vector<Token> tokens_of(const std::vector<Marker>& markers, const Tokenizer& tokenizer) {
@@ -45,6 +44,17 @@ std::string grammar_key(const Conversation& conversation) {
   if (const auto& format = conversation.response_format)
     key += fmt::format("\n\n{} {} {}", format->name, format->strict, format->schema.dump());
   return key;
+}
+
+TokenReader::Options reading_options(const ChatModel& model, const Turn& turn, const Conversation* conversation) {
+  TokenReader::Options options{.stop_tokens = turn.options.stop_tokens};
+  options.spells_control_tokens = conversation == nullptr && turn.spells_control_tokens;
+  if (conversation == nullptr) return options;
+  options.markers = model.format().markers();
+  if (!conversation->callable_tools().empty()) options.spelled = model.format().call_markers();
+  std::erase_if(options.spelled,
+                [&](Marker marker) { return model.tokenizer().find_added(marker.spelling).has_value(); });
+  return options;
 }
 
 }  // namespace
@@ -69,8 +79,9 @@ ChatModel::ChatModel(const Checkpoint& checkpoint, const std::optional<std::stri
   }
   if (format_name_) {
     format_ = make_format(*format_name_, checkpoint.chat_template);
+    marker_tokens_ = tokens_of(format_->markers(), tokenizer_);
     // Some copies name a token within a turn, such as Harmony's <|end|>, as a stop, and some lack a real one.
-    for (const Token token : tokens_of(format_->markers(), tokenizer_)) std::erase(stop_tokens_, token);
+    for (const Token token : marker_tokens_) std::erase(stop_tokens_, token);
     const std::vector<Token> own = tokens_of(format_->stops(), tokenizer_);
     stop_tokens_.insert(stop_tokens_.begin(), own.begin(), own.end());
   }
@@ -79,64 +90,71 @@ ChatModel::ChatModel(const Checkpoint& checkpoint, const std::optional<std::stri
 
 ChatModel::~ChatModel() = default;
 
-ChatModel::Grammars& ChatModel::grammars() const {
+const ChatFormat& ChatModel::format() const {
+  if (format_) return *format_;
+  fail(
+      "{} has a chat template that tetrad does not know; pass --format harmony, seed-oss or chatml, or --raw to "
+      "continue plain text",
+      origin_);
+}
+
+void ChatModel::add_grammar(Turn& turn, const std::string& key,
+                            const std::function<uint32_t(TurnTerms&)>& build) const {
+  if (std::ranges::any_of(marker_tokens_, [&](Token token) { return static_cast<size_t>(token) >= vocabulary_; }))
+    fail("{} has a tokenizer with more tokens than its weights have; take both from the same source", origin_);
   std::call_once(grammars_made_, [&] {
-    std::vector<Token> reserved = tokens_of(format_->markers(), tokenizer_);
-    if (std::ranges::any_of(reserved, [&](Token token) { return static_cast<size_t>(token) >= vocabulary_; })) {
-      fail("{} has a tokenizer with more tokens than its weights have; take both from the same source", origin_);
-    }
+    std::vector<Token> reserved = marker_tokens_;
     reserved.insert(reserved.end(), stop_tokens_.begin(), stop_tokens_.end());
     grammars_ = std::make_unique<Grammars>(tokenizer_, vocabulary_, reserved);
   });
-  return *grammars_;
+  turn.options.grammar = grammars_->cache.get(key, [&](grammar::Terms& terms, grammar::SchemaCompiler& schemas) {
+    TurnTerms turn_terms(terms, schemas, tokenizer_, stop_tokens_);
+    const grammar::Term term = build(turn_terms);
+    if (term == grammar::kNever) fail("{} lacks tokens that such a turn needs; choose another --format", origin_);
+    return term;
+  });
+  turn.warnings = turn.options.grammar->warnings();
 }
 
 Turn ChatModel::prepare(const Conversation& conversation, GenerationOptions options, bool enforce) const {
-  if (!format_) {
-    fail(
-        "{} has a chat template that tetrad does not know; pass --format harmony, seed-oss or chatml, or --raw to "
-        "continue plain text",
-        origin_);
-  }
-  Turn turn{format_->render(conversation).tokens(tokenizer_), std::move(options)};
-  turn.options.stop_tokens = stop_tokens_;
+  Prompt::Encoded prompt = format().render(conversation).encode(tokenizer_);
+  options.stop_tokens = stop_tokens_;
+  options.landmarks = std::move(prompt.landmarks);
+  options.landmark_tokens = marker_tokens_;
+  Turn turn{std::move(prompt.tokens), std::move(options)};
   if (!enforce) return turn;
   turn.options.thinking_budget = conversation.thinking_budget;
-  turn.options.grammar =
-      grammars().cache.get(grammar_key(conversation), [&](grammar::Terms& terms, grammar::SchemaCompiler& schemas) {
-        TurnTerms turn_terms(terms, schemas, tokenizer_, stop_tokens_);
-        const grammar::Term term = format_->turn(conversation, turn_terms);
-        if (term == grammar::kNever) fail("{} lacks tokens that such a turn needs; choose another --format", origin_);
-        return term;
-      });
-  turn.warnings = turn.options.grammar->warnings();
+  add_grammar(turn, grammar_key(conversation), [&](TurnTerms& terms) { return format_->turn(conversation, terms); });
   return turn;
 }
 
-Turn ChatModel::prepare_raw(std::string_view prompt, GenerationOptions options) const {
+Turn ChatModel::prepare_raw(std::vector<Token> prompt, GenerationOptions options,
+                            const std::optional<ResponseFormat>& response_format) const {
   options.stop_tokens = stop_tokens_;
-  return {tokenizer_.encode_raw(prompt), std::move(options)};
+  options.landmark_tokens = marker_tokens_;
+  Turn turn{std::move(prompt), std::move(options)};
+  if (!response_format) return turn;
+  add_grammar(turn, fmt::format("raw {} {}", response_format->strict, response_format->schema.dump()),
+              [&](TurnTerms& terms) {
+                return terms.terms().sequence({terms.answer(*response_format), terms.stop()});
+              });
+  return turn;
 }
 
-Generation ChatModel::answer(Transcript& transcript, const Turn& turn, const Conversation* conversation,
-                             const OnEvent& on_event, const OnToken& on_token) const {
-  std::vector<Marker> markers;
-  std::vector<Marker> spelled;
-  std::unique_ptr<Parser> parser = std::make_unique<RawParser>(on_event);
-  if (conversation != nullptr) {
-    parser = format_->make_parser(*conversation, {.enforced = turn.options.grammar != nullptr}, on_event);
-    markers = format_->markers();
-    if (!conversation->callable_tools().empty()) spelled = format_->call_markers();
-    std::erase_if(spelled, [&](Marker marker) { return tokenizer_.find_added(marker.spelling).has_value(); });
+const char* finish_reason(const Generation& generation, const Message& message) {
+  switch (generation.finish) {
+    case Finish::stop: return message.tool_calls.empty() ? "stop" : "tool_calls";
+    case Finish::cancelled: return "cancelled";
+    case Finish::failed: return "failed";
+    default: return "length";
   }
-  TokenReader reader(tokenizer_, markers, spelled, stop_tokens_, *parser);
-  const Generation generation =
-      generate(transcript, turn.prompt, turn.options, [&](Token token, std::span<const float> logits) {
-        if (on_token) on_token(token, logits);
-        reader.push(token);
-      });
-  reader.finish();
-  return generation;
 }
+
+TurnReader::TurnReader(const ChatModel& model, const Turn& turn, const Conversation* conversation, OnEvent on_event)
+    : parser_(conversation == nullptr
+                  ? std::make_unique<RawParser>(std::move(on_event))
+                  : model.format().make_parser(*conversation, {.enforced = turn.options.grammar != nullptr},
+                                               std::move(on_event))),
+      tokens_(model.tokenizer(), reading_options(model, turn, conversation), *parser_) {}
 
 }  // namespace tetrad

@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "chat/format.h"
+#include "chat/output_reader.h"
 #include "checkpoint/checkpoint.h"
-#include "engine/generate.h"
+#include "engine/job.h"
 
 namespace tetrad {
 
@@ -16,7 +17,8 @@ namespace tetrad {
 struct Turn {
   std::vector<Token> prompt;
   GenerationOptions options;
-  std::vector<std::string> warnings;  // about schema keywords that are not enforced
+  std::vector<std::string> warnings;   // about schema keywords that are not enforced
+  bool spells_control_tokens = false;  // in a raw turn's text, which otherwise drops them
 };
 
 // A checkpoint's tokenizer, chat format and grammars: all that turns conversations into tokens and tokens into events.
@@ -29,27 +31,45 @@ class ChatModel {
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
   const std::optional<std::string>& format_name() const { return format_name_; }
+  // Throws if the model has none.
+  const ChatFormat& format() const;
 
   // With `enforce`, only a well-formed turn is possible, and the thinking budget is hard.
   Turn prepare(const Conversation& conversation, GenerationOptions options, bool enforce) const;
-  Turn prepare_raw(std::string_view prompt, GenerationOptions options) const;
-
-  // `conversation` is the one that the turn was prepared from, or null for a raw turn, whose events are all content.
-  Generation answer(Transcript& transcript, const Turn& turn, const Conversation* conversation, const OnEvent& on_event,
-                    const OnToken& on_token = {}) const;
+  // With a response format, the output is such JSON from its first token.
+  Turn prepare_raw(std::vector<Token> prompt, GenerationOptions options,
+                   const std::optional<ResponseFormat>& response_format = std::nullopt) const;
 
  private:
   struct Grammars;
-  Grammars& grammars() const;
+  void add_grammar(Turn& turn, const std::string& key, const std::function<uint32_t(TurnTerms&)>& build) const;
 
   std::string origin_;
   size_t vocabulary_;
   Tokenizer tokenizer_;
   std::optional<std::string> format_name_;
   std::unique_ptr<ChatFormat> format_;
+  std::vector<Token> marker_tokens_;
   std::vector<Token> stop_tokens_;
   mutable std::once_flag grammars_made_;
   mutable std::unique_ptr<Grammars> grammars_;
+};
+
+// "stop", "tool_calls" or "length", as OpenAI has them; or "cancelled" or "failed".
+const char* finish_reason(const Generation& generation, const Message& message);
+
+// Turns the tokens of one turn into events.
+class TurnReader {
+ public:
+  // `conversation` is the one that the turn was prepared from, or null for a raw turn, whose events are all content.
+  TurnReader(const ChatModel& model, const Turn& turn, const Conversation* conversation, OnEvent on_event);
+
+  void push(Token token) { tokens_.push(token); }
+  void finish() { tokens_.finish(); }
+
+ private:
+  std::unique_ptr<Parser> parser_;
+  TokenReader tokens_;
 };
 
 }  // namespace tetrad

@@ -14,7 +14,7 @@ struct Tool {
   std::string name;
   std::optional<std::string> description;
   Json parameters;   // a JSON Schema; absent if there are none
-  Json declaration;  // as the client wrote it
+  Json declaration;  // in the shape of Chat Completions
   bool strict = false;
 };
 

@@ -34,22 +34,21 @@ void SpellingReader::push(std::string_view text) {
 
 void SpellingReader::flush() { parser_.text(std::exchange(held_, "")); }
 
-TokenReader::TokenReader(const Tokenizer& tokenizer, std::span<const Marker> markers, std::vector<Marker> spelled,
-                         std::span<const Token> stop_tokens, Parser& parser)
-    : tokenizer_(tokenizer), stop_tokens_(stop_tokens), parser_(parser), spellings_(std::move(spelled), {}, parser) {
-  for (const Marker marker : markers) {
+TokenReader::TokenReader(const Tokenizer& tokenizer, Options options, Parser& parser)
+    : tokenizer_(tokenizer), options_(std::move(options)), parser_(parser), spellings_(options_.spelled, {}, parser) {
+  for (const Marker marker : options_.markers) {
     if (const auto token = tokenizer.find_added(marker.spelling)) markers_.emplace(*token, marker);
   }
 }
 
 void TokenReader::push(Token token) {
-  if (std::ranges::count(stop_tokens_, token) > 0) {
+  if (std::ranges::count(options_.stop_tokens, token) > 0) {
     flush();
     parser_.stop();
   } else if (const auto found = markers_.find(token); found != markers_.end()) {
     flush();
     parser_.marker(found->second);
-  } else if (tokenizer_.kind(token) != Vocabulary::Kind::control) {
+  } else if (options_.spells_control_tokens || tokenizer_.kind(token) != Vocabulary::Kind::control) {
     spellings_.push(characters_.push(tokenizer_.bytes(token)));
   }
 }

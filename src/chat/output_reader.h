@@ -23,12 +23,16 @@ class SpellingReader {
   std::string held_;
 };
 
-// Passes generated tokens to a parser, as markers and as whole characters. Other control tokens are dropped.
+// Passes generated tokens to a parser, as markers and as whole characters.
 class TokenReader {
  public:
-  // `spelled` are the markers to look for in text, since the model has no tokens for them.
-  TokenReader(const Tokenizer& tokenizer, std::span<const Marker> markers, std::vector<Marker> spelled,
-              std::span<const Token> stop_tokens, Parser& parser);
+  struct Options {
+    std::vector<Marker> markers;
+    std::vector<Marker> spelled;  // to look for in text, since the model has no tokens for them
+    std::vector<Token> stop_tokens;
+    bool spells_control_tokens = false;  // those that are no markers; otherwise they are dropped
+  };
+  TokenReader(const Tokenizer& tokenizer, Options options, Parser& parser);
 
   void push(Token token);
   void finish();
@@ -37,7 +41,7 @@ class TokenReader {
   void flush();
 
   const Tokenizer& tokenizer_;
-  std::span<const Token> stop_tokens_;
+  Options options_;
   Parser& parser_;
   std::unordered_map<Token, Marker> markers_;
   Utf8Stream characters_;

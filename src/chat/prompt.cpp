@@ -20,8 +20,9 @@ std::string Prompt::text() const {
   return text;
 }
 
-std::vector<Token> Prompt::tokens(const Tokenizer& tokenizer) const {
+Prompt::Encoded Prompt::encode(const Tokenizer& tokenizer) const {
   std::vector<Token> tokens;
+  std::vector<size_t> starts;  // of the pieces
   std::string text;
   const auto flush = [&] {
     const std::vector<Token> encoded = tokenizer.encode(text);
@@ -35,10 +36,15 @@ std::vector<Token> Prompt::tokens(const Tokenizer& tokenizer) const {
     } else {
       text += marker.spelling;
     }
+    starts.push_back(tokens.size());
     text += text_after;
   }
   flush();
-  return tokens;
+  std::vector<size_t> landmarks;
+  for (size_t i = 0; i < questions_.size(); ++i) {
+    if (i == 0 || i + 2 >= questions_.size()) landmarks.push_back(starts[questions_[i]]);
+  }
+  return {std::move(tokens), std::move(landmarks)};
 }
 
 std::optional<Token> token_of(Marker marker, const Tokenizer& tokenizer) {

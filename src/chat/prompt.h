@@ -22,8 +22,17 @@ class Prompt {
   Prompt& operator<<(Marker marker);
   Prompt& operator<<(std::string_view text);
 
+  // A user's message starts, or has ended, at the next marker.
+  void mark_question() { questions_.push_back(pieces_.size()); }
+
+  struct Encoded {
+    std::vector<Token> tokens;
+    // Where another prompt may well part from this one: before the first question, and before and after the last.
+    std::vector<size_t> landmarks;
+  };
+
   std::string text() const;
-  std::vector<Token> tokens(const Tokenizer& tokenizer) const;
+  Encoded encode(const Tokenizer& tokenizer) const;
 
  private:
   struct Piece {
@@ -31,6 +40,7 @@ class Prompt {
     std::string text_after;
   };
   std::vector<Piece> pieces_{1};
+  std::vector<size_t> questions_;  // indices of pieces
 };
 
 // Throws if the model has no token for a marker that must be one.

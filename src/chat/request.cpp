@@ -2,98 +2,14 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "base/error.h"
+#include "base/json_writer.h"
 #include "base/text.h"
+#include "chat/messages.h"
 
 namespace tetrad {
 namespace {
-
-std::string text_of(const Json& content) {
-  if (!content.present() || content.is_string()) return content.string_or("");
-  if (!content.is_array()) content.reject("a string, null or a list of parts");
-  std::string text;
-  for (const Json& part : content.items()) {
-    text += text.empty() ? "" : "\n";
-    if (part.is_string()) {
-      text += part.string();
-    } else if (const std::string type = part["type"].string_or("text"); type.ends_with("text") || type == "refusal") {
-      text += part[type == "refusal" ? "refusal" : "text"].string();
-    } else {
-      text += fmt::format("[{} omitted: this model reads only text]", type);
-    }
-  }
-  return text;
-}
-
-ToolCall parse_call(const Json& call) {
-  const Json function = call["function"].otherwise(call);
-  const Json arguments = function["arguments"];
-  if (function["name"].string().empty()) function["name"].reject("the name of a tool");
-  if (arguments.present() && !arguments.is_string() && !arguments.is_object())
-    arguments.reject("an object, or its JSON text");
-  const std::string text = arguments.is_object() ? arguments.dump() : arguments.string_or("");
-  return {function["name"].string(), trim(text).empty() ? "{}" : text, call["id"].string_or("")};
-}
-
-class MessageReader {
- public:
-  Message read(const Json& json) {
-    static const std::map<std::string, Role> kRoles = {{"system", Role::system}, {"developer", Role::system},
-                                                       {"user", Role::user},     {"assistant", Role::assistant},
-                                                       {"tool", Role::tool},     {"function", Role::tool}};
-    if (!json.is_object()) json.reject("a message");
-    const auto role = kRoles.find(lower_case(json["role"].string()));
-    if (role == kRoles.end()) json["role"].reject("system, developer, user, assistant or tool");
-    const Json content = json["content"];
-    Message message{role->second,
-                    role->second == Role::tool && content.is_object() ? content.dump() : text_of(content)};
-    if (message.role == Role::assistant) read_assistant(json, message);
-    if (message.role == Role::tool) find_call(json, message);
-    return message;
-  }
-
- private:
-  struct Call {
-    std::string name;
-    size_t index;
-  };
-
-  void read_assistant(const Json& json, Message& message) {
-    for (const char* key : {"reasoning", "reasoning_content", "thinking"}) {
-      if (message.reasoning.empty()) message.reasoning = json[key].string_or("");
-    }
-    if (json["function_call"].present()) message.tool_calls.push_back(parse_call(json["function_call"]));
-    for (const Json& call : json["tool_calls"].present() ? json["tool_calls"].items() : std::vector<Json>()) {
-      message.tool_calls.push_back(parse_call(call));
-    }
-    latest_ = message.tool_calls;
-    answered_ = 0;
-    for (size_t i = 0; i < latest_.size(); ++i) by_id_[latest_[i].id] = {latest_[i].name, i};
-  }
-
-  // By id or, where the client gives none, by name or by order.
-  void find_call(const Json& json, Message& message) {
-    const std::string id = json["tool_call_id"].string_or("");
-    const std::string name = json["name"].otherwise(json["tool_name"]).string_or("");
-    const size_t next = answered_++;
-    Call call = {name, next};
-    if (!id.empty() && by_id_.contains(id)) {
-      call = by_id_.at(id);
-    } else if (name.empty() && next < latest_.size() && (id.empty() || latest_[next].id.empty())) {
-      call.name = latest_[next].name;
-    } else if (name.empty()) {
-      json["tool_call_id"].reject("the id of a call in an earlier assistant message");
-    }
-    message.tool_name = call.name;
-    message.call_index = call.index;
-  }
-
-  std::map<std::string, Call> by_id_;
-  std::vector<ToolCall> latest_;
-  size_t answered_ = 0;
-};
 
 // False for a name that is no built-in tool's.
 bool enable_builtin(std::string_view name, Conversation& conversation) {
@@ -102,21 +18,6 @@ bool enable_builtin(std::string_view name, Conversation& conversation) {
   conversation.browser = conversation.browser || browser;
   conversation.python = conversation.python || python;
   return browser || python;
-}
-
-Tool parse_tool(const Json& json) {
-  const Json function = json["function"].otherwise(json);
-  Tool tool{function["name"].string()};
-  if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes)
-    function["name"].reject(fmt::format("a name of 1 to {} bytes", kMaxToolNameBytes));
-  if (function["description"].present()) tool.description = function["description"].string();
-  tool.parameters = function["parameters"].otherwise(function["input_schema"]).otherwise(function["inputSchema"]);
-  if (tool.parameters.present() && !tool.parameters.is_object()) tool.parameters.reject("a JSON Schema object");
-  const Json properties = tool.parameters["properties"];
-  if (properties.present() && !properties.is_object()) properties.reject("an object");
-  tool.declaration = json;
-  tool.strict = function["strict"].boolean_or(false);
-  return tool;
 }
 
 void read_allowed_tools(const Json& allowed, Conversation& conversation) {
@@ -130,6 +31,58 @@ void read_allowed_tools(const Json& allowed, Conversation& conversation) {
   const std::string mode = allowed["mode"].string_or("auto");
   if (mode != "auto" && mode != "required") allowed["mode"].reject("auto or required");
   set_tool_choice(tools.empty() ? "none" : mode, conversation);
+}
+
+}  // namespace
+
+Conversation parse_chat_request(const Json& request, Conversation defaults) {
+  Conversation conversation = std::move(defaults);
+  conversation.messages = parse_messages(request["messages"]);
+  read_settings(request, conversation);
+  if (request["functions"].present()) request["functions"].reject("left out; declare them under `tools`");
+  if (request["tools"].present() && !request["tools"].is_array()) request["tools"].reject("a list of tools");
+  if (request["tools"].present()) add_tools(request["tools"], conversation);
+  conversation.tool_choice.parallel = request["parallel_tool_calls"].boolean_or(true);
+  read_tool_choice(request["tool_choice"], conversation);
+  conversation.response_format = read_response_format(request);
+  return conversation;
+}
+
+void read_settings(const Json& request, Conversation& conversation) {
+  const Json extra = request["chat_template_kwargs"];
+  const Json reasoning = request["reasoning"];
+  const Json thinking = request["thinking"];
+  const Json think = request["think"];
+  for (const Json& given : {request["chat_template"], extra["chat_template"]}) {
+    if (given.present()) given.reject("left out, since tetrad runs no templates");
+  }
+  const Json effort = request["reasoning_effort"]
+                          .otherwise(reasoning["effort"])
+                          .otherwise(request["output_config"]["effort"])
+                          .otherwise(extra["reasoning_effort"])
+                          .otherwise(think.is_string() ? think : Json());
+  const Json on =
+      extra["enable_thinking"].otherwise(reasoning["enabled"]).otherwise(think.is_string() ? Json() : think);
+  if (conversation.effort == Effort::none && (on.present() || thinking["type"].present()))
+    conversation.effort = Effort::medium;
+  conversation.effort = parse_effort(effort.string_or("")).value_or(conversation.effort);
+  const bool off = !on.boolean_or(true) || thinking["type"].string_or("") == "disabled";
+  if (off) conversation.effort = Effort::none;
+  if (off || parse_effort(effort.string_or("")) == Effort::none) conversation.thinking_budget.reset();
+  const Json budget = request["thinking_budget"]
+                          .otherwise(extra["thinking_budget"])
+                          .otherwise(request["thinking_token_budget"])
+                          .otherwise(reasoning["max_tokens"])
+                          .otherwise(thinking["budget_tokens"]);
+  if (budget.present())
+    conversation.thinking_budget = budget.number() == -1 ? std::nullopt : std::optional(budget.integer(0, UINT32_MAX));
+
+  if (extra["current_date"].present()) conversation.date = extra["current_date"].string();
+  if (extra["model_identity"].present()) conversation.identity = extra["model_identity"].string();
+  conversation.json_tool_definitions = extra["use_json_tooldef"].boolean_or(false);
+  for (const Json& name : extra["builtin_tools"].items_or_none()) {
+    if (!enable_builtin(name.string(), conversation)) name.reject("browser or python");
+  }
 }
 
 void read_tool_choice(const Json& choice, Conversation& conversation) {
@@ -151,42 +104,37 @@ void read_tool_choice(const Json& choice, Conversation& conversation) {
   }
 }
 
-void read_settings(const Json& request, Conversation& conversation) {
-  const Json extra = request["chat_template_kwargs"];
-  const Json effort =
-      request["reasoning_effort"].otherwise(request["reasoning"]["effort"]).otherwise(extra["reasoning_effort"]);
-  conversation.effort = parse_effort(effort.string_or("medium")).value_or(Effort::medium);
-  if (!extra["enable_thinking"].boolean_or(true)) conversation.effort = Effort::none;
-  if (const Json budget = request["thinking_budget"].otherwise(extra["thinking_budget"]); budget.number_or(-1) != -1) {
-    conversation.thinking_budget = budget.integer(0, UINT32_MAX);
-  }
-  if (extra["current_date"].present()) conversation.date = extra["current_date"].string();
-  if (extra["model_identity"].present()) conversation.identity = extra["model_identity"].string();
-  conversation.json_tool_definitions = extra["use_json_tooldef"].boolean_or(false);
-  for (const Json& name : extra["builtin_tools"].present() ? extra["builtin_tools"].items() : std::vector<Json>()) {
-    if (!enable_builtin(name.string(), conversation)) name.reject("browser or python");
-  }
+Tool parse_tool(const Json& json) {
+  const Json function = json["function"].otherwise(json);
+  Tool tool{function["name"].string()};
+  if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes)
+    function["name"].reject(fmt::format("a name of 1 to {} bytes", kMaxToolNameBytes));
+  if (function["description"].present()) tool.description = function["description"].string();
+  tool.parameters = function["parameters"].otherwise(function["input_schema"]).otherwise(function["inputSchema"]);
+  if (tool.parameters.present() && !tool.parameters.is_object()) tool.parameters.reject("a JSON Schema object");
+  const Json properties = tool.parameters["properties"];
+  if (properties.present() && !properties.is_object()) properties.reject("an object");
+  tool.declaration = json["function"].present() ? json : declaration_of(tool);
+  tool.strict = function["strict"].boolean_or(false);
+  return tool;
 }
 
-}  // namespace
+Json declaration_of(const Tool& tool) {
+  JsonObject function{{"name", tool.name}};
+  if (tool.description) function.add("description", *tool.description);
+  if (tool.parameters.present()) function.add("parameters", tool.parameters);
+  return Json::parse(JsonObject{{"type", "function"}, {"function", function}}.text(), "the tool " + quote(tool.name));
+}
 
-Conversation parse_chat_request(const Json& request) {
-  Conversation conversation;
-  MessageReader reader;
-  for (const Json& message : request["messages"].items()) conversation.messages.push_back(reader.read(message));
-  if (conversation.messages.empty()) fail("{} is empty; give at least one message", request["messages"].where());
-  read_settings(request, conversation);
-  if (request["tools"].present() && !request["tools"].is_array()) request["tools"].reject("a list of tools");
-  if (request["tools"].present()) add_tools(request["tools"], conversation);
-  conversation.tool_choice.parallel = request["parallel_tool_calls"].boolean_or(true);
-  read_tool_choice(request["tool_choice"], conversation);
-  if (const Json format = request["response_format"]; format.present()) {
-    const std::string& type = format["type"].string();
-    if (type != "text" && type != "json_object" && type != "json_schema")
-      format["type"].reject("text, json_object or json_schema");
-    conversation.response_format = parse_response_format(format);
-  }
-  return conversation;
+void add_tool(Tool tool, const Json& name, Conversation& conversation) {
+  if (conversation.tools.size() == kMaxTools)
+    fail("{} is one tool too many: the limit is {}; declare fewer", name.where(), kMaxTools);
+  const std::string wire = wire_name(tool.name);
+  const auto clashes = [&](const Tool& other) {
+    return other.name.size() == wire.size() && wire_name(other.name) == wire;
+  };
+  if (std::ranges::any_of(conversation.tools, clashes)) name.reject("unlike the other tools' names");
+  conversation.tools.push_back(std::move(tool));
 }
 
 void add_tools(const Json& tools, Conversation& conversation) {
@@ -194,18 +142,13 @@ void add_tools(const Json& tools, Conversation& conversation) {
   const std::vector<Json> list = tools.is_array()     ? tools.items()
                                  : tools.has("tools") ? tools["tools"].items()
                                                       : std::vector{tools};
-  if (list.size() > kMaxTools)
-    fail("{} has {} tools, and the limit is {}; declare fewer", tools.where(), list.size(), kMaxTools);
-  std::set<std::string> names;
   for (const Json& json : list) {
     if (!json.is_object()) json.reject("a tool");
     if (const std::string type = json["type"].string_or("function"); type != "function") {
       if (!enable_builtin(type, conversation)) json["type"].reject("function, browser or python");
       continue;
     }
-    conversation.tools.push_back(parse_tool(json));
-    if (!names.insert(wire_name(conversation.tools.back().name)).second)
-      json["function"].otherwise(json)["name"].reject("unlike the other tools' names");
+    add_tool(parse_tool(json), json["function"].otherwise(json)["name"], conversation);
   }
 }
 
@@ -237,6 +180,28 @@ std::optional<ResponseFormat> parse_response_format(const Json& format) {
     wrapper["schema"].reject("a JSON Schema");
   return ResponseFormat{wire_name(wrapper["name"].string_or("response")), wrapper["description"].string_or(""),
                         wrapper["schema"], wrapper["strict"].boolean_or(false)};
+}
+
+std::optional<ResponseFormat> read_response_format(const Json& request) {
+  const Json structured = request["structured_outputs"];
+  for (const Json& other :
+       {request["grammar"], request["guided_grammar"], request["guided_regex"], request["guided_choice"],
+        structured["grammar"], structured["regex"], structured["choice"]}) {
+    if (other.present() && other.dump() != R"("")") other.reject("left out; describe the answer with a JSON Schema");
+  }
+  if (const Json schema = request["json_schema"].otherwise(request["guided_json"]).otherwise(structured["json"]);
+      schema.present()) {
+    return parse_response_format(schema);
+  }
+  const Json format = request["response_format"]
+                          .otherwise(request["text"]["format"])
+                          .otherwise(request["output_config"]["format"])
+                          .otherwise(request["output_format"]);
+  if (!format.present()) return std::nullopt;
+  const std::string& type = format["type"].string();
+  if (type != "text" && type != "json_object" && type != "json_schema")
+    format["type"].reject("text, json_object or json_schema");
+  return parse_response_format(format);
 }
 
 std::optional<Effort> parse_effort(std::string_view name) {

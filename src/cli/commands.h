@@ -5,7 +5,9 @@
 #include <optional>
 #include <string>
 
+#include "chat/conversation.h"
 #include "engine/engine.h"
+#include "server/options.h"
 
 // Each command's arguments, which main.cpp fills in, and its function, which has a file of its own.
 namespace tetrad::cli {
@@ -23,26 +25,43 @@ struct SamplingArguments {
   std::optional<uint64_t> seed;
 };
 
-struct RunArguments {
+// How a model answers: always under `run`, and under `serve` where a request does not say.
+struct AnswerArguments {
   std::string model;
-  std::optional<std::string> prompt;
   std::optional<std::string> system;
   std::optional<std::string> format;
   std::optional<size_t> max_tokens;
-  std::optional<size_t> logprobs;
   std::optional<std::string> effort;
   int64_t thinking_budget = -1;
+  bool no_enforce = false;
+  SamplingArguments sampling;
+  EngineOptions engine{.scheduled = true};
+
+  // Throws if a value is out of range for this model.
+  SamplingOptions sampling_options(const Checkpoint& checkpoint) const;
+  // With the system message and the settings, and nothing else.
+  Conversation opening_conversation() const;
+};
+
+struct RunArguments : AnswerArguments {
+  std::optional<std::string> prompt;
+  std::optional<size_t> logprobs;
   std::optional<std::string> tools;
   std::optional<std::string> tool_choice;
   std::optional<std::string> schema;
   bool strict = false;
-  bool no_enforce = false;
   bool json = false;
   bool raw = false;
-  SamplingArguments sampling;
-  EngineOptions engine;
 };
 void run(const RunArguments& arguments);
+
+struct ServeArguments : AnswerArguments {
+  size_t parallel = 32;
+  server::ServerOptions server;
+
+  server::Defaults defaults(const Checkpoint& checkpoint) const;
+};
+void serve(const ServeArguments& arguments);
 
 struct BenchArguments {
   std::string model;

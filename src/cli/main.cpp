@@ -127,6 +127,30 @@ void add_sampling_options(CLI::App& command, SamplingArguments& sampling) {
       ->group("Sampling (the defaults are the model's)");
 }
 
+void add_answer_options(CLI::App& command, AnswerArguments& arguments) {
+  add_text(command, "--system", arguments.system, "Instructions for the model");
+  one_of(add_text(command, "--format", arguments.format, "Override the chat format that the model's template implies"),
+         format_names());
+  one_of(add_text(command, "--effort", arguments.effort,
+                  "How much gpt-oss reasons; none turns other models' reasoning off"),
+         {"none", "minimal", "low", "medium", "high", "xhigh", "max"});
+  add_number<int64_t>(command, "--thinking-budget", arguments.thinking_budget, -1, UINT32_MAX,
+                      "End the reasoning after N tokens. Default: -1, no limit");
+  add_number<size_t>(command, "--max-tokens", arguments.max_tokens, 1, SIZE_MAX,
+                     "Stop after N tokens, reasoning included");
+  command.add_flag("--no-enforce", arguments.no_enforce,
+                   "Let the model write anything: tools, schema and budget are then only asked for");
+  add_engine_options(command, arguments.engine);
+  add_sampling_options(command, arguments.sampling);
+}
+
+// --api-key has TETRAD_API_KEY.
+std::string variable_of(const CLI::Option& option) {
+  std::string name = "TETRAD_" + option.get_single_name();
+  for (char& c : name) c = c == '-' ? '_' : static_cast<char>(std::toupper(c));
+  return name;
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -135,6 +159,7 @@ class CommandLine {
     app_.footer("Try: tetrad run smollm2-135m \"Why is the sky blue?\"");
     add_verbose(app_);
     add_run();
+    add_serve();
     add_models();
     add_bench();
     add_logits();
@@ -186,16 +211,6 @@ class CommandLine {
         ->type_name("");
     CLI::Option* raw = command.add_flag("--raw", run_.raw,
                                         "Continue the prompt as it is, control tokens included, with no chat format");
-    add_text(command, "--system", run_.system, "Instructions for the model")->excludes(raw);
-    one_of(add_text(command, "--format", run_.format, "Override the chat format that the model's template implies"),
-           format_names());
-    one_of(
-        add_text(command, "--effort", run_.effort, "How much gpt-oss reasons; none turns other models' reasoning off"),
-        {"none", "minimal", "low", "medium", "high", "xhigh", "max"})
-        ->excludes(raw);
-    add_number<int64_t>(command, "--thinking-budget", run_.thinking_budget, -1, UINT32_MAX,
-                        "End the reasoning after N tokens. Default: -1, no limit")
-        ->excludes(raw);
     add_text(command, "--tools", run_.tools, "A JSON list of the tools that the model may call")
         ->type_name("FILE")
         ->excludes(raw);
@@ -205,15 +220,45 @@ class CommandLine {
         ->type_name("FILE")
         ->excludes(raw);
     command.add_flag("--strict", run_.strict, "Refuse a schema keyword that cannot be enforced, instead of warning");
-    command.add_flag("--no-enforce", run_.no_enforce,
-                     "Let the model write anything: tools, schema and budget are then only asked for");
     command.add_flag("--json", run_.json, "Print the whole turn as one JSON object");
-    add_number<size_t>(command, "--max-tokens", run_.max_tokens, 1, SIZE_MAX,
-                       "Stop after N tokens, reasoning included");
     add_number<size_t>(command, "--logprobs", run_.logprobs, 0, 100,
                        "Log each token's log-probability and the N likeliest, as JSON lines");
-    add_engine_options(command, run_.engine);
-    add_sampling_options(command, run_.sampling);
+    add_answer_options(command, run_);
+    for (const char* flag : {"--system", "--effort", "--thinking-budget"}) command.get_option(flag)->excludes(raw);
+  }
+
+  void add_serve() {
+    CLI::App& command = add_command("serve", "Answer OpenAI, Anthropic, Ollama and Triton clients over HTTP",
+                                    "tetrad serve gpt-oss-20b --port 8080", [&] { serve(serve_); });
+    server::ServerOptions& options = serve_.server;
+    const auto add_list = [&](const char* flag, std::vector<std::string>& target, const char* type, const char* help) {
+      command.add_option(flag, target, help)->type_name(type)->delimiter(',')->allow_extra_args(false);
+    };
+    add_model(command, serve_.model)->required();
+    command.add_option("--host", options.host, "The address to listen on. Default: 127.0.0.1")->type_name("ADDRESS");
+    add_number<uint16_t>(command, "--port", options.port, 0, UINT16_MAX, "Default: 8080; 0 takes any free one");
+    add_list("--api-key", options.api_keys, "KEY", "A key that clients must send. May be repeated");
+    command.add_flag("--no-auth", options.no_auth, "Listen beyond this machine without a key");
+    add_list("--allow-host", options.allowed_hosts, "NAME", "A host name that clients may use. May be repeated");
+    add_list("--allow-origin", options.allowed_origins, "URL",
+             "A site whose pages may call the server. May be repeated");
+    add_list("--alias", options.aliases, "NAME", "Another name for the model. May be repeated");
+    command.add_flag("--strict-model", options.strict_model, "Refuse requests that name any other model");
+    add_number<size_t>(command, "--parallel", serve_.parallel, 1, 1024, "The most answers at once. Default: 32");
+    add_number<size_t>(command, "--queue", options.queue, 0, 10'000, "The most that may wait for them. Default: 512");
+    add_number<size_t>(command, "--kv-tokens", serve_.engine.kv_tokens, 1, size_t{1} << 32,
+                       "The KV cache of all requests together. Default: by the memory");
+    one_of(command.add_option("--reasoning-field", options.reasoning_field,
+                              "Where Chat Completions puts reasoning. Default: both"),
+           {"both", "reasoning", "reasoning_content"});
+    add_number(command, "--heartbeat", options.heartbeat_seconds, 0.01, 3600.0,
+               "Send an empty event on a stream that has been silent for X seconds. Default: 15");
+    add_number(command, "--client-timeout", options.client_timeout_seconds, 0.1, 86400.0,
+               "Drop a client that neither sends nor reads for X seconds. Default: 75");
+    add_answer_options(command, serve_);
+    for (CLI::Option* option : command.get_options()) {
+      if (option != command.get_help_ptr()) option->envname(variable_of(*option));
+    }
   }
 
   void add_models() {
@@ -285,6 +330,7 @@ class CommandLine {
 
   CLI::App app_{"Runs gpt-oss, Seed-OSS and small dense models.", "tetrad"};
   RunArguments run_;
+  ServeArguments serve_;
   std::string pull_model_;
   BenchArguments bench_;
   LogitsArguments logits_;

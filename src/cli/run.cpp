@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <random>
 #include <set>
 
 #include "base/error.h"
@@ -15,6 +14,7 @@
 #include "cli/commands.h"
 #include "cli/line_editor.h"
 #include "cli/output.h"
+#include "engine/generate.h"
 #include "engine/open_model.h"
 
 namespace tetrad::cli {
@@ -29,25 +29,8 @@ void catch_interrupts() {
   sigaction(SIGINT, &action, nullptr);
 }
 
-SamplingOptions sampling_options(const SamplingArguments& given, const GenerationConfig& config) {
-  SamplingOptions options = SamplingOptions::defaults(config);
-  options.temperature = given.temperature.value_or(options.temperature);
-  options.top_k = given.top_k.value_or(options.top_k);
-  options.top_p = given.top_p.value_or(options.top_p);
-  options.min_p = given.min_p.value_or(options.min_p);
-  options.repetition_penalty = given.repetition_penalty.value_or(options.repetition_penalty);
-  options.presence_penalty = given.presence_penalty;
-  options.frequency_penalty = given.frequency_penalty;
-  options.logit_bias = given.logit_bias;
-  options.seed = given.seed ? *given.seed : std::random_device()();
-  return options;
-}
-
 Conversation opening_conversation(const RunArguments& arguments) {
-  Conversation conversation;
-  if (arguments.system) conversation.messages.push_back({Role::system, *arguments.system});
-  conversation.effort = parse_effort(arguments.effort.value_or("medium")).value_or(Effort::medium);
-  if (arguments.thinking_budget >= 0) conversation.thinking_budget = static_cast<size_t>(arguments.thinking_budget);
+  Conversation conversation = arguments.opening_conversation();
   if (arguments.tools) add_tools(read_json_argument(*arguments.tools), conversation);
   set_tool_choice(arguments.tool_choice.value_or("auto"), conversation);
   if (arguments.schema) conversation.response_format = parse_response_format(read_json_argument(*arguments.schema));
@@ -68,14 +51,11 @@ std::string logprob_line(Token token, const Logprobs& logprobs, const Tokenizer&
 }
 
 std::string json_line(const Message& reply, const Generation& generation) {
-  const char* finish = generation.finish == Finish::cancelled ? "cancelled"
-                       : generation.finish != Finish::stop    ? "length"
-                       : reply.tool_calls.empty()             ? "stop"
-                                                              : "tool_calls";
   return fmt::format(
       R"({{{}, "finish_reason": "{}", "usage": {{"prompt_tokens": {}, "cached_tokens": {}, "completion_tokens": {}}}}})"
       "\n",
-      json_members(reply), finish, generation.prompt_tokens, generation.cached_tokens, generation.generated_tokens);
+      json_members(reply), finish_reason(generation, reply), generation.prompt_tokens, generation.cached_tokens,
+      generation.generated_tokens);
 }
 
 std::string speed_line(const Generation& generation) {
@@ -100,15 +80,10 @@ class Run {
         name_(model_name(checkpoint.path)),
         engine_(checkpoint, arguments.engine),
         model_(checkpoint, arguments.format),
-        options_{.sampling = sampling_options(arguments.sampling, checkpoint.generation),
+        options_{.sampling = arguments.sampling_options(checkpoint),
                  .max_tokens = arguments.max_tokens,
                  .cancel = &interrupted} {
     const SamplingOptions& sampling = options_.sampling;
-    try {
-      sampling.check(engine_.vocabulary());
-    } catch (const Error& error) {
-      fail("{}; correct the flag, or pass it to override the settings in {}", error.what(), checkpoint.path.string());
-    }
     log(LogLevel::debug, "format: {}; temperature {:g}, top-k {}, top-p {:g}, min-p {:g}, seed {}",
         model_.format_name().value_or("none"), sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
         sampling.seed);
@@ -165,8 +140,9 @@ class Run {
   }
 
   Turn prepare() {
-    Turn turn = arguments_.raw ? model_.prepare_raw(conversation_.messages.back().content, options_)
-                               : model_.prepare(conversation_, options_, !arguments_.no_enforce);
+    Turn turn = arguments_.raw
+                    ? model_.prepare_raw(model_.tokenizer().encode_raw(conversation_.messages.back().content), options_)
+                    : model_.prepare(conversation_, options_, !arguments_.no_enforce);
     for (const std::string& warning : turn.warnings) {
       if (warned_.insert(warning).second) log_line(LogLevel::warning, warning);
     }
@@ -179,18 +155,19 @@ class Run {
     AnswerPrinter printer;
     std::vector<std::string> logprob_lines;
     bool first = true;
-    const OnEvent on_event = [&](const Event& event) {
+    TurnReader reader(model_, turn, arguments_.raw ? nullptr : &conversation_, [&](const Event& event) {
       append(event, reply);
       if (!arguments_.json) printer.print(event);
-    };
+    });
     const OnToken on_token = [&](Token token, std::span<const float> logits) {
       if (std::exchange(first, false)) log_profile(engine_.backend(), "prefill");
       if (arguments_.logprobs)
         logprob_lines.push_back(
             logprob_line(token, compute_logprobs(logits, token, *arguments_.logprobs), model_.tokenizer()));
+      reader.push(token);
     };
-    const Generation generation =
-        model_.answer(transcript_, turn, arguments_.raw ? nullptr : &conversation_, on_event, on_token);
+    const Generation generation = generate(scheduler_, turn.prompt, turn.options, on_token);
+    reader.finish();
     printer.finish();
     if (arguments_.json) print(json_line(reply, generation));
     for (const std::string& line : logprob_lines) log_line(LogLevel::info, line);
@@ -207,7 +184,7 @@ class Run {
   ToolChoice choice_ = conversation_.tool_choice;
   std::string name_;
   Engine engine_;
-  Transcript transcript_{engine_};
+  Scheduler scheduler_{engine_, engine_.cache(), engine_.limits()};
   ChatModel model_;
   GenerationOptions options_;
   std::set<std::string> warned_;

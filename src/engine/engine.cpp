@@ -20,7 +20,10 @@ MemoryPlan check_and_plan(const Checkpoint& checkpoint, const Backend& backend, 
                       .max_tokens = backend.max_tokens(),
                       .sequences = options.sequences,
                       .longest_context = checkpoint.config.context,
-                      .context = options.context},
+                      .context = options.context,
+                      .scheduled = options.scheduled,
+                      .kv_tokens = options.kv_tokens,
+                      .whole_budget = options.memory_bytes.has_value()},
                      options.memory_budget());
 }
 
@@ -48,7 +51,7 @@ Engine::Engine(Checkpoint& checkpoint, const EngineOptions& options)
   log(LogLevel::debug, "device: {}", backend_->describe());
   log(LogLevel::debug, "memory: {} of weights, {} of scratch for {} tokens a step, up to {} of KV cache for {} tokens",
       format_bytes(use.weights_bytes), format_bytes(use.scratch_bytes), chunk_, format_bytes(plan_.kv_bytes),
-      context());
+      plan_.pages.full * kPageTokens);
 }
 
 void Engine::load() {
@@ -81,13 +84,15 @@ std::span<const float> Engine::step(std::span<const Feed> feeds, const std::func
     fail("a step has {} tokens of {} sequences, and the limits are {} and {}", tokens, feeds.size(),
          backend_->max_tokens(), sequences_);
   }
-  const std::span<const float> logits = model_.forward(cache_.begin_step(feeds), {}, after_layer);
-  cache_.end_step(feeds);
+  const std::span<const float> logits = forward(cache_.begin_step(feeds), after_layer);
+  for (const Feed& feed : feeds) {
+    KvCache::end_step(feed);
+    cache_.slide(*feed.sequence);
+  }
   return logits;
 }
 
-std::span<const float> Engine::feed(Sequence& sequence, std::span<const Token> tokens,
-                                    const std::function<void()>& after_layer) {
+std::span<const float> Engine::feed(Sequence& sequence, std::span<const Token> tokens) {
   if (tokens.size() == 1) return step({{{&sequence, tokens}}});
   check_tokens(tokens, sequence.size());
   Progress progress("reading the prompt", tokens.size(), Progress::Unit::tokens);
@@ -95,10 +100,7 @@ std::span<const float> Engine::feed(Sequence& sequence, std::span<const Token> t
   while (!tokens.empty()) {
     const Feed chunk{&sequence, tokens.first(std::min(chunk_, tokens.size())), tokens.size() <= chunk_};
     const double tokens_per_layer = static_cast<double>(chunk.tokens.size()) / static_cast<double>(config_.layers);
-    logits = step({&chunk, 1}, [&] {
-      progress.advance(tokens_per_layer);
-      if (after_layer) after_layer();
-    });
+    logits = step({&chunk, 1}, [&] { progress.advance(tokens_per_layer); });
     tokens = tokens.subspan(chunk.tokens.size());
   }
   return logits;

@@ -9,6 +9,7 @@
 #include "checkpoint/checkpoint.h"
 #include "engine/kv_cache.h"
 #include "engine/memory_plan.h"
+#include "engine/scheduler.h"
 #include "model/model.h"
 
 namespace tetrad {
@@ -20,12 +21,14 @@ struct EngineOptions {
   std::optional<size_t> memory_bytes;  // whatever is available
   size_t prefill_chunk = 1024;         // the most tokens in one step
   size_t sequences = 1;                // the most that exist at once
+  bool scheduled = false;              // they share the KV cache through a Scheduler
+  std::optional<size_t> kv_tokens;     // for all of a scheduler's sequences together
 
   MemoryBudget memory_budget() const;
 };
 
 // A model on a back end, with its KV cache: tokens in, logits out. One thread uses it.
-class Engine {
+class Engine final : public Stepper {
  public:
   // Checks the whole checkpoint and plans the memory, in a moment and without reading a weight.
   Engine(Checkpoint& checkpoint, const EngineOptions& options);
@@ -37,7 +40,15 @@ class Engine {
   size_t vocabulary() const { return config_.vocabulary; }
   size_t threads() const { return threads_; }
   Backend& backend() { return *backend_; }
-  const KvCache& cache() const { return cache_; }
+  KvCache& cache() { return cache_; }
+  SchedulerLimits limits() const {
+    return {context(), vocabulary(), config_.layers, plan_.sequences, backend_->max_tokens()};
+  }
+
+  std::span<const float> forward(const BatchLayout& layout, const std::function<void()>& after_layer) override {
+    return model_.forward(layout, {}, after_layer);
+  }
+  void copy_page(PerPool<PageId> from, PerPool<PageId> to) override { backend_->copy_page(from, to); }
 
   // Throws unless the model has these tokens, and they fit into the context after `before` others.
   void check_tokens(std::span<const Token> tokens, size_t before = 0) const;
@@ -47,8 +58,7 @@ class Engine {
   std::span<const float> step(std::span<const Feed> feeds, const std::function<void()>& after_layer = {});
 
   // Any number of tokens of one sequence, in as many steps as they take. Returns the logits after the last.
-  std::span<const float> feed(Sequence& sequence, std::span<const Token> tokens,
-                              const std::function<void()>& after_layer = {});
+  std::span<const float> feed(Sequence& sequence, std::span<const Token> tokens);
 
  private:
   ModelConfig config_;

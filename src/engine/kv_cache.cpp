@@ -19,10 +19,15 @@ size_t grow_and_list(std::vector<PagePool::Page>& table, size_t size, PagePool& 
 
 }  // namespace
 
-BatchLayout KvCache::begin_step(std::span<const Feed> feeds) {
+size_t KvCache::pages_needed(std::span<const Feed> feeds) {
   size_t needed = 0;
   for (const Feed& feed : feeds)
     needed += pages_after(feed) - std::min(pages_after(feed), feed.sequence->pages_.full.size());
+  return needed;
+}
+
+BatchLayout KvCache::begin_step(std::span<const Feed> feeds) {
+  const size_t needed = pages_needed(feeds);
   const size_t free_pages = window_ == 0 ? full_.free_pages() : std::min(full_.free_pages(), sliding_.free_pages());
   if (needed > free_pages)
     fail("the KV cache is full: a step needs {} more pages, and {} are free", needed, free_pages);
@@ -46,22 +51,11 @@ BatchLayout KvCache::begin_step(std::span<const Feed> feeds) {
   return layout;
 }
 
-void KvCache::end_step(std::span<const Feed> feeds) const {
-  for (const Feed& feed : feeds) {
-    Sequence& sequence = *feed.sequence;
-    sequence.tokens_.insert(sequence.tokens_.end(), feed.tokens.begin(), feed.tokens.end());
-    const size_t first_needed = first_visible(sequence.size(), window_) / kPageTokens;
-    while (sequence.first_sliding_page_ + 1 < first_needed)
-      sequence.pages_.sliding[sequence.first_sliding_page_++] = {};
-  }
-}
+void KvCache::end_step(const Feed& feed) { std::ranges::copy(feed.tokens, std::back_inserter(feed.sequence->tokens_)); }
 
-bool KvCache::rewind(Sequence& sequence, size_t size) const {
-  if (first_visible(size, window_) / kPageTokens < sequence.first_sliding_page_) return false;
-  sequence.tokens_.resize(size);
-  sequence.pages_.full.resize(ceil_div(size, kPageTokens));
-  if (window_ > 0) sequence.pages_.sliding.resize(sequence.pages_.full.size());
-  return true;
+void KvCache::slide(Sequence& sequence) const {
+  while (sequence.first_sliding_page_ < first_visible(sequence.size(), window_) / kPageTokens)
+    sequence.pages_.sliding[sequence.first_sliding_page_++] = {};
 }
 
 }  // namespace tetrad

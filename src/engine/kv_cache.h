@@ -9,7 +9,7 @@
 namespace tetrad {
 
 // The tokens that a model has seen of one text, and the pages that hold their keys and values. It must not outlive its
-// cache. A copy shares the pages, so it can serve as a point to return to; only one of the two may go on.
+// cache.
 class Sequence {
  public:
   std::span<const Token> tokens() const { return tokens_; }
@@ -17,6 +17,7 @@ class Sequence {
 
  private:
   friend class KvCache;
+  friend class PrefixCache;
   std::vector<Token> tokens_;
   size_t first_sliding_page_ = 0;
   PerPool<std::vector<PagePool::Page>> pages_;  // by position; empty references behind the window
@@ -35,22 +36,24 @@ class KvCache {
   // `window` is 0 for a model without sliding layers.
   KvCache(PerPool<size_t> pages, size_t window) : full_(pages.full), sliding_(pages.sliding), window_(window) {}
 
+  // The pages that a step would take from each pool.
+  static size_t pages_needed(std::span<const Feed> feeds);
+
   // Gives the feeds the pages that they need and lays out their step, with logits in the order of the feeds.
   // If the pages do not suffice, it throws and nothing has changed.
   BatchLayout begin_step(std::span<const Feed> feeds);
+  // Adds a feed's tokens to its sequence, once its step has run.
+  static void end_step(const Feed& feed);
+  // Lets go of the sliding layers' pages behind the window.
+  void slide(Sequence& sequence) const;
 
-  // Adds the tokens to their sequences, and lets go of the sliding layers' pages behind the window.
-  void end_step(std::span<const Feed> feeds) const;
-
-  // Drops all but the first `size` tokens. False, and no change, if the window at that point is no longer held.
-  // A page's worth of tokens can always be dropped.
-  bool rewind(Sequence& sequence, size_t size) const;
-
+  PerPool<size_t> pages() const { return {full_.size(), sliding_.size()}; }
   PerPool<size_t> pages_in_use() const {
     return {full_.size() - full_.free_pages(), sliding_.size() - sliding_.free_pages()};
   }
 
  private:
+  friend class PrefixCache;
   PagePool full_;
   PagePool sliding_;
   size_t window_;

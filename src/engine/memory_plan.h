@@ -17,12 +17,18 @@ struct Demand {
   size_t sequences = 1;
   size_t longest_context = 0;     // that the model allows
   std::optional<size_t> context;  // asked for; otherwise the longest that fits
+  // A scheduler needs room for only one whole sequence. It shares out whatever more there is, and caches prefixes in
+  // it.
+  bool scheduled = false;
+  std::optional<size_t> kv_tokens;  // asked for, for all of a scheduler's sequences together
+  bool whole_budget = false;        // otherwise a scheduler's cache leaves half of the spare memory to others
 };
 
 struct MemoryPlan {
   size_t context = 0;
+  size_t sequences = 0;  // whose windows fit at once
   PerPool<size_t> pages;
-  size_t kv_bytes = 0;     // when every sequence is at its longest
+  size_t kv_bytes = 0;     // when the pools are full
   size_t total_bytes = 0;  // with weights, scratch and headroom
 };
 

@@ -21,6 +21,7 @@ class PagePool {
     ~Page();
 
     PageId id() const { return id_; }
+    bool is_shared() const { return pool_->references_[id_] > 1; }
 
    private:
     friend PagePool;

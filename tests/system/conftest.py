@@ -4,6 +4,7 @@ from pathlib import Path
 import checkpoints
 import pytest
 from command import tetrad
+from serving_fixtures import model, scripted, served  # noqa: F401
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 USERS_ENVIRONMENT = dict(os.environ)

@@ -6,7 +6,7 @@
 #include "backend/cpu/kernels.h"
 #include "backend/devices.h"
 #include "checkpoint/synthetic.h"
-#include "engine/transcript.h"
+#include "engine/generate.h"
 #include "support.h"
 
 namespace tetrad {
@@ -138,7 +138,7 @@ TEST(Engine, SlidingLayersHoldOnlyTheirWindowAndAllPagesComeBack) {
     Sequence sequence;
     engine->feed(sequence, random_tokens(2048, 5, kVocabulary));
     EXPECT_EQ(engine->cache().pages_in_use().full, 2048 / kPageTokens);
-    EXPECT_EQ(engine->cache().pages_in_use().sliding, 3U);
+    EXPECT_EQ(engine->cache().pages_in_use().sliding, 2U);
     EXPECT_THAT([&] { engine->feed(sequence, std::vector{1}); }, fails_with("2049 tokens, but the context holds 2048"));
   }
   EXPECT_EQ(engine->cache().pages_in_use().full, 0U);
@@ -158,24 +158,33 @@ TEST(Engine, AStepThatFailsLeavesItsSequenceUsable) {
   EXPECT_EQ(copy(engine->feed(sequence, std::span(tokens).subspan(50))), expected);
 }
 
-TEST(Transcript, ComputesOnlyWhatChangedAndGivesTheLogitsOfAColdStart) {
-  const auto engine = load("gpt_oss", {.prefill_chunk = 64});
-  const auto cold = load("gpt_oss", {});
-  Transcript transcript(*engine);
-  std::mt19937 random(8);
-  std::vector<Token> prompt = random_tokens(100, 8, kVocabulary);
-  for (size_t turn = 0, shared = 0; turn < 12; ++turn) {
-    const Transcript::Start start = transcript.start(prompt);
-    Sequence fresh;
-    ASSERT_EQ(copy(start.logits), copy(cold->feed(fresh, prompt))) << "turn " << turn;
-    EXPECT_GE(start.cached_tokens, shared) << "turn " << turn;
-    for (const Token token : random_tokens(random() % 200, static_cast<unsigned>(random()), kVocabulary))
-      transcript.append(token);
-    // The next prompt parts from this one near its end or, once, far behind the window, where nothing can be kept.
-    prompt.resize(turn == 6 ? 150 : prompt.size() - random() % kPageTokens);
-    shared = turn == 6 ? 0 : prompt.size();
-    for (const Token token : random_tokens(40 + random() % 60, static_cast<unsigned>(random()), kVocabulary))
-      prompt.push_back(token);
+// Returns the logits of each generated token.
+std::vector<Logits> answer(Scheduler& scheduler, const std::vector<Token>& prompt, size_t tokens,
+                           size_t* cached = nullptr) {
+  std::vector<Logits> rows;
+  const Generation generation = generate(scheduler, prompt, {.max_tokens = tokens},
+                                         [&](Token, std::span<const float> logits) { rows.push_back(copy(logits)); });
+  if (cached != nullptr) *cached = generation.cached_tokens;
+  return rows;
+}
+
+TEST(Engine, ACachedPrefixGivesTheLogitsOfAColdStart) {
+  for (const char* architecture : {"gpt_oss", "qwen3"}) {
+    const auto engine = load(architecture, {.prefill_chunk = 64, .scheduled = true});
+    const auto cold = load(architecture, {});
+    Scheduler scheduler(*engine, engine->cache(), engine->limits());
+    std::mt19937 random(8);
+    std::vector<Token> prompt = random_tokens(100, 8, kVocabulary);
+    for (size_t turn = 0, shared = 0; turn < 12; ++turn) {
+      size_t cached = 0;
+      Sequence fresh;
+      ASSERT_EQ(answer(scheduler, prompt, 1 + random() % 200, &cached).front(), copy(cold->feed(fresh, prompt)))
+          << turn;
+      EXPECT_GE(cached, shared) << "turn " << turn;
+      prompt.resize(shared = prompt.size() - random() % kPageTokens);
+      for (const Token token : random_tokens(40 + random() % 60, static_cast<unsigned>(random()), kVocabulary))
+        prompt.push_back(token);
+    }
   }
 }
 
@@ -204,6 +213,28 @@ TEST(MemoryPlan, TakesTheLongestContextThatFitsAndNamesOneWhenRefusing) {
       fails_with("a limit leaves 900.0 MiB; allow it 364.0 MiB more"));
   demand.context = 20'000;
   EXPECT_THAT([&] { plan_memory(demand, {1500 * kMiB, "a limit"}); }, fails_with("--context 9600 would fit"));
+}
+
+TEST(MemoryPlan, GivesASchedulerOneWholeContextAndAShareOfTheRest) {
+  constexpr size_t kMiB = size_t{1} << 20;
+  Demand demand{.model = "m",
+                .use = {1000 * kMiB, 72 * kMiB, {kMiB, kMiB}},
+                .window = 128,
+                .max_tokens = 1024,
+                .sequences = 32,
+                .longest_context = 131'072,
+                .scheduled = true};
+  const MemoryPlan ample = plan_memory(demand, {50'000 * kMiB, "a limit"});
+  EXPECT_EQ(std::pair(ample.context, ample.sequences), std::pair(131'072UL, 32UL));
+  EXPECT_THAT(ample.total_bytes / kMiB, testing::AllOf(testing::Gt(20'000U), testing::Lt(27'000U)));
+  const MemoryPlan tight = plan_memory(demand, {1500 * kMiB, "a limit"});
+  EXPECT_LE(tight.total_bytes, 1500 * kMiB);
+  EXPECT_EQ(tight.pages.full * kPageTokens, tight.context);
+  EXPECT_THAT(tight.sequences, testing::AllOf(testing::Gt(1U), testing::Lt(32U)));
+  demand.kv_tokens = 4096;
+  EXPECT_EQ(plan_memory(demand, {1500 * kMiB, "a limit"}).context, 4096U);
+  demand.kv_tokens = 100'000;
+  EXPECT_THAT([&] { plan_memory(demand, {1500 * kMiB, "a limit"}); }, fails_with("--kv-tokens 6656 would"));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "backend/host/host_backend.h"
 
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "base/error.h"
@@ -118,6 +119,15 @@ void HostBackend::write(Batch& batch, const BatchLayout& layout) {
 void HostBackend::write(Tensor out, std::span<const float> values) { std::ranges::copy(values, row_of(out, 0)); }
 
 std::span<const float> HostBackend::read(Tensor tensor) { return {row_of(tensor, 0), tensor.rows * tensor.columns}; }
+
+void HostBackend::copy_page(PerPool<PageId> from, PerPool<PageId> to) {
+  for (const HostKvLayer* kv : kv_layers_) {
+    const auto page = [&](PerPool<PageId> id) {
+      return kv->pages.data() + id.of_window(kv->shape.window) * kv->page_bytes();
+    };
+    std::memmove(page(to), page(from), kv->page_bytes());
+  }
+}
 
 void HostBackend::embed(Tensor x, const Embedding& table, const Batch& batch) {
   const Timed timed(*this, "embedding");

@@ -35,6 +35,7 @@ class HostBackend : public Backend {
   void write(Batch& batch, const BatchLayout& layout) final;
   void write(Tensor out, std::span<const float> values) final;
   std::span<const float> read(Tensor tensor) final;
+  void copy_page(PerPool<PageId> from, PerPool<PageId> to) final;
 
   void embed(Tensor x, const Embedding& table, const Batch& batch) final;
   void rotations(Tensor out, const Rope& rope, const Batch& batch) final;

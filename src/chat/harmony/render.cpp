@@ -103,7 +103,10 @@ Prompt render(const Conversation& conversation) {
   for (auto message = first; message != messages.end(); ++message) {
     switch (message->role) {
       case Role::system: render_developer(instructions_section(message->content), prompt); break;
-      case Role::user: prompt << kStart << "user" << kMessage << message->content << kEnd; break;
+      case Role::user:
+        prompt.mark_question();
+        (prompt << kStart << "user" << kMessage << message->content << kEnd).mark_question();
+        break;
       case Role::assistant: render_assistant(*message, message >= after_last_answer, conversation, prompt); break;
       case Role::tool:
         prompt << kStart << recipient(message->tool_name, conversation) << " to=assistant" << kChannel << "commentary"

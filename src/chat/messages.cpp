@@ -1,0 +1,105 @@
+#include "chat/messages.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace tetrad {
+namespace {
+
+std::string placeholder(std::string_view type) { return fmt::format("[{} omitted: this model reads only text]", type); }
+
+ToolCall parse_call(const Json& call) {
+  const Json function = call["function"].otherwise(call);
+  if (function["name"].string().empty()) function["name"].reject("the name of a tool");
+  return {function["name"].string(), arguments_text(function["arguments"]), call["id"].string_or("")};
+}
+
+Message parse_message(const Json& json, CallIndex& calls) {
+  if (!json.is_object()) json.reject("a message");
+  const Json content = json["content"];
+  Message message{parse_role(json["role"])};
+  message.content = message.role == Role::tool && content.is_object() ? content.dump() : content_text(content);
+  add_images(message.content, json["images"]);
+  if (message.role == Role::tool)
+    return calls.result(message.content, json["tool_call_id"], json["name"].otherwise(json["tool_name"]).string_or(""));
+  if (message.role != Role::assistant) return message;
+  for (const char* key : {"reasoning", "reasoning_content", "thinking"}) {
+    if (message.reasoning.empty()) message.reasoning = json[key].string_or("");
+  }
+  if (json["function_call"].present()) message.tool_calls.push_back(parse_call(json["function_call"]));
+  for (const Json& call : json["tool_calls"].items_or_none()) message.tool_calls.push_back(parse_call(call));
+  for (size_t i = 0; i < message.tool_calls.size(); ++i) calls.add(message.tool_calls[i], i);
+  return message;
+}
+
+}  // namespace
+
+std::vector<Message> parse_messages(const Json& messages) {
+  std::vector<Message> parsed;
+  CallIndex calls;
+  for (const Json& message : messages.items()) parsed.push_back(parse_message(message, calls));
+  if (parsed.empty()) throw FieldError(messages.where() + " is empty; give at least one message", messages.path());
+  return parsed;
+}
+
+Role parse_role(const Json& role) {
+  static const std::map<std::string, Role> kRoles = {{"system", Role::system}, {"developer", Role::system},
+                                                     {"user", Role::user},     {"assistant", Role::assistant},
+                                                     {"tool", Role::tool},     {"function", Role::tool}};
+  const auto found = kRoles.find(lower_case(role.string()));
+  if (found == kRoles.end()) role.reject("system, developer, user, assistant or tool");
+  return found->second;
+}
+
+std::string content_text(const Json& content) {
+  if (!content.present() || content.is_string()) return content.string_or("");
+  if (!content.is_array()) content.reject("a string, null or a list of parts");
+  std::string text;
+  for (const Json& part : content.items()) add_line(text, part_text(part));
+  return text;
+}
+
+std::string part_text(const Json& part) {
+  if (part.is_string()) return part.string();
+  const std::string type = part["type"].string_or("text");
+  if (type.ends_with("text") || type == "refusal") return part[type == "refusal" ? "refusal" : "text"].string();
+  if (type == "document" && part["source"]["type"].string_or("") == "text") return part["source"]["data"].string();
+  return placeholder(type);
+}
+
+void add_line(std::string& text, std::string_view line) { text.append(text.empty() ? "" : "\n").append(line); }
+
+void add_images(std::string& text, const Json& images) {
+  for (size_t left = images.items_or_none().size(); left > 0; --left) add_line(text, placeholder("image"));
+}
+
+std::string arguments_text(const Json& arguments) {
+  if (arguments.present() && !arguments.is_string() && !arguments.is_object())
+    arguments.reject("an object, or its JSON text");
+  const std::string text = arguments.is_object() ? arguments.dump() : arguments.string_or("");
+  return trim(text).empty() ? "{}" : text;
+}
+
+void CallIndex::add(const ToolCall& call, size_t place) {
+  if (place == 0) {
+    latest_.clear();
+    answered_ = 0;
+  }
+  by_id_[call.id] = latest_.emplace_back(Call{call.name, place, !call.id.empty()});
+}
+
+Message CallIndex::result(std::string content, const Json& id, const std::string& name) {
+  const std::string given = id.string_or("");
+  const size_t next = answered_++;
+  Call call = {name, next};
+  if (!given.empty() && by_id_.contains(given)) {
+    call = by_id_.at(given);
+  } else if (name.empty() && next < latest_.size() && (given.empty() || !latest_[next].has_id)) {
+    call.name = latest_[next].name;
+  } else if (name.empty()) {
+    id.reject("the id of a call in an earlier assistant message");
+  }
+  return {.role = Role::tool, .content = std::move(content), .tool_name = call.name, .call_index = call.place};
+}
+
+}  // namespace tetrad

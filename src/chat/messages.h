@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+
+#include "chat/conversation.h"
+
+// Reads messages, and the parts of them that all APIs spell alike.
+namespace tetrad {
+
+// In the shapes of Chat Completions and Ollama.
+std::vector<Message> parse_messages(const Json& messages);
+
+Role parse_role(const Json& role);
+// A string, null or a list of parts. A part that is not text becomes a placeholder.
+std::string content_text(const Json& content);
+std::string part_text(const Json& part);
+// Adds a line to the text, or a placeholder for each of a list of images.
+void add_line(std::string& text, std::string_view line);
+void add_images(std::string& text, const Json& images);
+// An object, or its JSON text.
+std::string arguments_text(const Json& arguments);
+
+// Finds the call that a tool's result answers.
+class CallIndex {
+ public:
+  // The call's place is its index among its turn's calls, and the first of them starts a new turn.
+  void add(const ToolCall& call, size_t place);
+  // By id or, where the client gives none, by name or by order.
+  Message result(std::string content, const Json& id, const std::string& name = "");
+
+ private:
+  struct Call {
+    std::string name;
+    size_t place;
+    bool has_id = false;
+  };
+  std::map<std::string, Call> by_id_;
+  std::vector<Call> latest_;
+  size_t answered_ = 0;
+};
+
+}  // namespace tetrad

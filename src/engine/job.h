@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/sampler.h"
+
+namespace tetrad {
+
+namespace grammar {
+class Grammar;
+}
+
+struct GenerationOptions {
+  SamplingOptions sampling;
+  std::optional<size_t> max_tokens;  // until the context is full; 0 only fills the cache
+  // With a grammar, the output ends when it is complete, and the stop tokens are not used.
+  std::vector<Token> stop_tokens;
+  std::shared_ptr<grammar::Grammar> grammar;
+  std::optional<size_t> thinking_budget;  // needs a grammar
+  bool score_prompt = false;              // the prompt's tokens after the first go to `on_token` too, a step each
+  const std::atomic<bool>* cancel = nullptr;
+
+  // For the prefix cache: who may share this text, and where later prompts are likely to part from it.
+  std::string partition;
+  std::vector<size_t> landmarks;
+  std::vector<Token> landmark_tokens;  // in the output
+};
+
+enum class Finish { stop, max_tokens, context_full, cancelled, failed };
+
+struct Generation {
+  Finish finish = Finish::stop;
+  size_t prompt_tokens = 0;
+  size_t cached_tokens = 0;     // of the prompt
+  size_t generated_tokens = 0;  // a stop token included
+  double queue_seconds = 0;
+  double prefill_seconds = 0;
+  double decode_seconds = 0;  // for all generated tokens but the first
+  std::exception_ptr error;   // if it failed
+};
+
+// One output to generate. The callbacks run on the scheduler's thread, and get the generation so far.
+struct Job {
+  std::vector<Token> prompt;
+  GenerationOptions options;
+  // Each token, a stop token too, with the logits that it was chosen from. If it throws, the job fails.
+  std::function<void(Token, std::span<const float> logits, const Generation&)> on_token;
+  // Exactly once, after the job's pages are released.
+  std::function<void(const Generation&)> on_finish;
+  // Optional: this many more of the prompt's tokens have been read.
+  std::function<void(double tokens, const Generation&)> on_progress;
+};
+
+}  // namespace tetrad

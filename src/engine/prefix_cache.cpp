@@ -1,0 +1,181 @@
+#include "engine/prefix_cache.h"
+
+#include <algorithm>
+#include <cassert>
+#include <utility>
+
+#include "base/numbers.h"
+
+namespace tetrad {
+namespace {
+
+std::span<const Token> page_of(std::span<const Token> tokens, size_t page) {
+  return tokens.subspan(page * kPageTokens, std::min(kPageTokens, tokens.size() - page * kPageTokens));
+}
+
+}  // namespace
+
+PrefixCache::Key PrefixCache::key_after(std::span<Node* const> path, const std::string& partition,
+                                        std::span<const Token> tokens) {
+  const std::span<const Token> page = page_of(tokens, path.size());
+  return {path.empty() ? 0 : path.back()->id, path.empty() ? partition : "", {page.begin(), page.end()}};
+}
+
+// Whether the whole pages of `path` hold their part of the window after this many tokens.
+bool PrefixCache::has_window(std::span<Node* const> path, size_t tokens) const {
+  return kv_.window_ == 0 || std::ranges::all_of(path.subspan(first_visible(tokens, kv_.window_) / kPageTokens),
+                                                 [](const Node* node) { return node->window_queue != nullptr; });
+}
+
+PrefixCache::Match PrefixCache::find(const std::string& partition, std::span<const Token> tokens) {
+  Match match;
+  Key key = key_after({}, partition, tokens);
+  auto next = nodes_.lower_bound(key);
+  while (key.tokens.size() == kPageTokens && next != nodes_.end() && next->first == key) {
+    match.path.push_back(&next->second);
+    key = key_after(match.path, partition, tokens);
+    next = nodes_.lower_bound(key);
+  }
+  // Of the pages that could come next, the one that shares the most is a neighbour in the order.
+  size_t shared = 0;
+  for (const auto neighbour : {next, next == nodes_.begin() ? next : std::prev(next)}) {
+    if (neighbour == nodes_.end()) continue;
+    const auto& [other, node] = *neighbour;
+    const auto same = static_cast<size_t>(std::ranges::mismatch(key.tokens, other.tokens).in1 - key.tokens.begin());
+    const bool whole = kv_.window_ == 0 || node.window_queue != nullptr;
+    if (other.parent != key.parent || other.partition != key.partition || !whole || same <= shared) continue;
+    shared = same;
+    match.partial = &node;
+  }
+  match.tokens = match.path.size() * kPageTokens + shared;
+  while (!has_window(match.path, match.tokens)) {
+    if (std::exchange(match.partial, nullptr) == nullptr) match.path.pop_back();
+    match.tokens = match.path.size() * kPageTokens;
+  }
+  match.idle_pages = static_cast<size_t>(std::ranges::count(match.path, size_t{0}, &Node::leases));
+  return match;
+}
+
+void PrefixCache::hold(Node& node) {
+  if (node.leases++ == 0) idle_.erase(node.idle_place);
+}
+
+void PrefixCache::open(Lease& lease, Match match, std::span<const Token> tokens, Stepper& model) {
+  Sequence& sequence = lease.sequence;
+  sequence.tokens_.assign(tokens.begin(), tokens.begin() + static_cast<ptrdiff_t>(match.tokens));
+  sequence.first_sliding_page_ = first_visible(match.tokens, kv_.window_) / kPageTokens;
+  lease.path = std::move(match.path);
+  for (Node* node : lease.path) {
+    hold(*node);
+    const bool in_window = sequence.pages_.full.size() >= sequence.first_sliding_page_;
+    sequence.pages_.full.push_back(node->pages.full);
+    if (kv_.window_ > 0) sequence.pages_.sliding.push_back(in_window ? node->pages.sliding : PagePool::Page());
+  }
+  if (match.partial != nullptr) {
+    // Making room may evict the source, which leaves its contents alone.
+    const PerPool<PageId> from = {match.partial->pages.full.id(), match.partial->pages.sliding.id()};
+    [[maybe_unused]] const bool made = make_room(1);
+    assert(made);
+    PerPool<PageId> to = {sequence.pages_.full.emplace_back(kv_.full_.take()).id()};
+    if (kv_.window_ > 0) to.sliding = sequence.pages_.sliding.emplace_back(kv_.sliding_.take()).id();
+    model.copy_page(from, to);
+  }
+  keep_windows_at(lease, match.tokens);
+}
+
+// Adds the sequence's next page to its path. If the tree has those tokens already, the sequence takes the tree's page,
+// which is the same bit for bit.
+void PrefixCache::add_page(Lease& lease) {
+  const size_t index = lease.path.size();
+  const auto [entry, added] = nodes_.try_emplace(key_after(lease.path, lease.partition, lease.sequence.tokens_));
+  Node& node = entry->second;
+  auto& pages = lease.sequence.pages_;
+  if (added) {
+    node = {.id = ++last_id_, .key = &entry->first, .pages = {pages.full[index]}, .leases = 1};
+  } else {
+    hold(node);
+    pages.full[index] = node.pages.full;
+  }
+  lease.path.push_back(&node);
+  if (kv_.window_ == 0) return;
+  if (node.window_queue == nullptr) node.pages.sliding = pages.sliding[index];
+  pages.sliding[index] = node.pages.sliding;
+  const bool near_landmark = std::ranges::any_of(lease.landmarks, [&](size_t landmark) {
+    const auto [first, end] = pages_near(landmark);
+    return index >= first && index < end;
+  });
+  if (near_landmark || node.window_queue != &landmark_windows_)
+    requeue_window(node, near_landmark ? &landmark_windows_ : &other_windows_);
+}
+
+void PrefixCache::extend(Lease& lease) {
+  while (lease.path.size() < lease.sequence.size() / kPageTokens) add_page(lease);
+  kv_.slide(lease.sequence);
+}
+
+void PrefixCache::mark(Lease& lease) {
+  const size_t place = lease.sequence.size();
+  if (!lease.landmarks.empty() && pages_near(lease.landmarks.back()) == pages_near(place)) return;
+  lease.landmarks.push_back(place);
+  keep_windows_at(lease, place);
+}
+
+void PrefixCache::close(Lease& lease) {
+  if (lease.path.size() * kPageTokens < lease.sequence.size()) add_page(lease);
+  for (const size_t landmark : lease.landmarks) keep_windows_at(lease, landmark);
+  keep_windows_at(lease, lease.sequence.size());
+  for (; !lease.path.empty(); lease.path.pop_back()) {
+    Node* node = lease.path.back();
+    if (--node->leases == 0) node->idle_place = idle_.insert(idle_.end(), node);
+  }
+  lease.sequence = {};
+}
+
+std::pair<size_t, size_t> PrefixCache::pages_near(size_t landmark) const {
+  const size_t earliest = landmark - std::min(landmark, kPageTokens);
+  return {first_visible(earliest, kv_.window_) / kPageTokens, landmark / kPageTokens + 1};
+}
+
+void PrefixCache::keep_windows_at(const Lease& lease, size_t landmark) {
+  if (kv_.window_ == 0) return;
+  const auto [first, end] = pages_near(landmark);
+  for (size_t page = first; page < std::min(end, lease.path.size()); ++page) {
+    if (lease.path[page]->window_queue != nullptr) requeue_window(*lease.path[page], &landmark_windows_);
+  }
+}
+
+// To the end of a queue or, with none, out of the cache.
+void PrefixCache::requeue_window(Node& node, Queue* queue) {
+  if (node.window_queue != nullptr) node.window_queue->erase(node.window_place);
+  node.window_queue = queue;
+  if (queue != nullptr) {
+    node.window_place = queue->insert(queue->end(), &node);
+  } else {
+    node.pages.sliding = {};
+  }
+}
+
+bool PrefixCache::evict_window(Queue& queue) {
+  const auto unused = std::ranges::find_if(queue, [](const Node* node) { return !node->pages.sliding.is_shared(); });
+  if (unused == queue.end()) return false;
+  requeue_window(**unused, nullptr);
+  return true;
+}
+
+bool PrefixCache::make_room(size_t pages) {
+  if (available_pages() < pages) return false;
+  for (; kv_.full_.free_pages() < pages; idle_.pop_front()) {
+    requeue_window(*idle_.front(), nullptr);
+    nodes_.erase(nodes_.find(*idle_.front()->key));
+  }
+  while (kv_.window_ > 0 && kv_.sliding_.free_pages() < pages) {
+    // Old landmarks would fill the pool in time, and leave none of it for a prompt that parts anywhere else.
+    const bool too_many = landmark_windows_.size() > kv_.sliding_.size() / 4 * 3;
+    if (!(too_many && evict_window(landmark_windows_)) && !evict_window(other_windows_) &&
+        !evict_window(landmark_windows_))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace tetrad

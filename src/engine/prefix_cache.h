@@ -1,0 +1,95 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/kv_cache.h"
+#include "engine/stepper.h"
+
+namespace tetrad {
+
+// Keeps the pages that sequences have computed, as a tree of their tokens, until the pools need them back. A later
+// sequence starts from the longest prefix that it shares with any of them, to the token.
+//
+// A prefix is of use only with the sliding layers' window at its end, and a window cannot be computed from itself.
+// The sliding pool is far too small for every window, so it keeps longest those at landmarks: the places where a later
+// prompt is likely to part from this text.
+class PrefixCache {
+  struct Node;
+
+ public:
+  // A sequence, and its hold on the pages that it has in the tree.
+  struct Lease {
+    std::string partition;  // only leases of one partition share anything
+    Sequence sequence;
+    std::vector<size_t> landmarks;
+    std::vector<Node*> path;  // a node for each whole page
+  };
+
+  // Valid until the cache changes.
+  struct Match {
+    size_t tokens = 0;
+    size_t idle_pages = 0;  // that count as available until the match is taken
+    std::vector<Node*> path;
+    const Node* partial = nullptr;  // has the tokens after the whole pages
+  };
+
+  explicit PrefixCache(KvCache& kv) : kv_(kv) {}
+
+  Match find(const std::string& partition, std::span<const Token> tokens);
+  // Starts an empty lease at the match. A page must be available.
+  void open(Lease& lease, Match match, std::span<const Token> tokens, Stepper& model);
+  // Follows each step of the lease's sequence, and then slides its window.
+  void extend(Lease& lease);
+  // The place that the sequence has reached is a landmark.
+  void mark(Lease& lease);
+  // Leaves the lease empty, and its pages in the tree.
+  void close(Lease& lease);
+
+  // Of the full pool: those that are free, and those that no lease holds.
+  size_t available_pages() const { return kv_.full_.free_pages() + idle_.size(); }
+  size_t idle_pages() const { return idle_.size(); }
+  // Evicts until each pool has this many free pages. False if that cannot be.
+  bool make_room(size_t pages);
+
+ private:
+  // The tokens themselves are compared, so there is no hash to collide.
+  struct Key {
+    uint64_t parent;        // 0 for a first page
+    std::string partition;  // of a first page
+    std::vector<Token> tokens;
+
+    auto operator<=>(const Key&) const = default;
+  };
+  using Queue = std::list<Node*>;  // the next to be evicted first
+  struct Node {
+    uint64_t id = 0;
+    const Key* key = nullptr;
+    PerPool<PagePool::Page> pages;  // the sliding one may have been evicted
+    size_t leases = 0;
+    Queue::iterator idle_place;     // while it has no leases
+    Queue* window_queue = nullptr;  // while it has a sliding page
+    Queue::iterator window_place;
+  };
+
+  static Key key_after(std::span<Node* const> path, const std::string& partition, std::span<const Token> tokens);
+  bool has_window(std::span<Node* const> path, size_t tokens) const;
+  void hold(Node& node);
+  void add_page(Lease& lease);
+  // The pages that a prompt needs which parts from a text near this place.
+  std::pair<size_t, size_t> pages_near(size_t landmark) const;
+  void keep_windows_at(const Lease& lease, size_t landmark);
+  void requeue_window(Node& node, Queue* queue);
+  bool evict_window(Queue& queue);
+
+  KvCache& kv_;
+  std::map<Key, Node> nodes_;
+  uint64_t last_id_ = 0;
+  Queue idle_;  // a node comes before its parent
+  Queue landmark_windows_;
+  Queue other_windows_;
+};
+
+}  // namespace tetrad

@@ -1,0 +1,274 @@
+#include "engine/scheduler.h"
+
+#include <algorithm>
+#include <cassert>
+
+#include "base/numbers.h"
+#include "base/stopwatch.h"
+#include "engine/decoder.h"
+
+namespace tetrad {
+namespace {
+
+// A step with prompts in it keeps the streams in it waiting, and any new job. It may take as long as this many steps
+// of decoding, within a limit that is longer when nothing is decoding. Fewer tokens than a page would not repay their
+// pass over the weights.
+constexpr double kMostStallSteps = 8;
+constexpr double kMostStallSeconds = 1;
+constexpr double kMostStepSeconds = 5;
+
+struct Abandoned {};
+
+}  // namespace
+
+struct Scheduler::Task {
+  Task(Job given, size_t context)
+      : job(std::move(given)),
+        tokens(std::move(job.prompt)),
+        decoder(job.options, tokens.size(), context),
+        lease{.partition = job.options.partition, .landmarks = job.options.landmarks} {
+    result.prompt_tokens = tokens.size();
+    scored = job.options.score_prompt ? 1 : tokens.size();
+    lease.landmarks.push_back(tokens.size());
+  }
+
+  bool is_cancelled() const { return job.options.cancel != nullptr && *job.options.cancel; }
+  bool is_scoring() const { return scored < result.prompt_tokens; }
+  // The tokens that must be computed before the next logits.
+  size_t wanted() const { return is_scoring() ? scored : tokens.size(); }
+  size_t pending() const { return wanted() - lease.sequence.size(); }
+  size_t pages_to_come() const {
+    return ceil_div(tokens.size(), kPageTokens) - ceil_div(lease.sequence.size(), kPageTokens);
+  }
+
+  void note_time() {
+    const double seconds = age.seconds();
+    if (!admitted) {
+      result.queue_seconds = seconds;
+    } else if (result.generated_tokens == 0) {
+      result.prefill_seconds = seconds - result.queue_seconds;
+    } else {
+      result.decode_seconds = seconds - result.queue_seconds - result.prefill_seconds;
+    }
+  }
+
+  Job job;
+  std::vector<Token> tokens;  // the prompt and the output
+  Decoder decoder;
+  PrefixCache::Lease lease;
+  Generation result;
+  size_t scored;  // of the prompt's tokens
+  bool admitted = false;
+  Stopwatch age;
+};
+
+Scheduler::Scheduler(Stepper& model, KvCache& kv, const SchedulerLimits& limits)
+    : model_(model), kv_(kv), limits_(limits) {
+  publish();
+}
+
+Scheduler::~Scheduler() = default;
+
+void Scheduler::submit(Job job) {
+  assert(!job.prompt.empty() && job.prompt.size() <= limits_.context);
+  Tasks task;
+  task.emplace_back(std::move(job), limits_.context);
+  const std::scoped_lock lock(mutex_);
+  arrivals_.splice(arrivals_.end(), task);
+  ++load_.waiting;
+  wake_.notify_one();
+}
+
+SchedulerLoad Scheduler::load() const {
+  const std::scoped_lock lock(mutex_);
+  return load_;
+}
+
+void Scheduler::stop() {
+  const std::scoped_lock lock(mutex_);
+  stopping_ = true;
+  wake_.notify_one();
+}
+
+void Scheduler::run() {
+  while (true) {
+    if (step()) continue;
+    std::unique_lock lock(mutex_);
+    wake_.wait(lock, [&] { return stopping_ || !arrivals_.empty(); });
+    if (arrivals_.empty()) return;
+  }
+}
+
+void Scheduler::publish() {
+  const size_t pages = kv_.pages().full;
+  const std::scoped_lock lock(mutex_);
+  load_ = {waiting_.size() + arrivals_.size(), running_.size(),     pages,
+           pages - cache_.available_pages(),   cache_.idle_pages(), preemptions_};
+}
+
+bool Scheduler::step() {
+  {
+    const std::scoped_lock lock(mutex_);
+    waiting_.splice(waiting_.end(), arrivals_);
+  }
+  drop_cancelled();
+  admit();
+  if (running_.empty()) return false;
+  std::vector<Share> shares = share_step();
+  while (!cache_.make_room(KvCache::pages_needed(feeds_of(shares)))) {
+    preempt_youngest();
+    shares = share_step();
+  }
+  execute(shares);
+  return true;
+}
+
+void Scheduler::drop_cancelled() {
+  for (Tasks* list : {&waiting_, &running_}) {
+    for (auto next = list->begin(); next != list->end();) {
+      if (const auto task = next++; task->is_cancelled()) finish(*list, task, Finish::cancelled);
+    }
+  }
+}
+
+void Scheduler::admit() {
+  for (auto next = waiting_.begin(); next != waiting_.end() && running_.size() < limits_.sequences;) {
+    const auto task = next++;
+    // The last token is always computed, for its logits.
+    const std::span<const Token> known = std::span(task->tokens).first(task->wanted() - 1);
+    PrefixCache::Match match = cache_.find(task->lease.partition, known);
+    if (is_being_computed(*task, match.tokens)) continue;
+    // A page to spare for each running job keeps a new one from being preempted at once.
+    size_t needed = ceil_div(task->tokens.size(), kPageTokens) - match.path.size() + match.idle_pages;
+    for (const Task& other : running_) needed += other.pages_to_come() + 1;
+    if (needed > cache_.available_pages()) return;
+    if (!task->admitted) task->result.cached_tokens = match.tokens;
+    task->note_time();
+    task->admitted = true;
+    cache_.open(task->lease, std::move(match), known, model_);
+    running_.splice(running_.end(), waiting_, task);
+  }
+}
+
+// Whether a running job is about to put the next whole page of this prompt into the cache. Agents that start together
+// then compute their common instructions once.
+bool Scheduler::is_being_computed(const Task& task, size_t cached_tokens) const {
+  const size_t end = (cached_tokens / kPageTokens + 1) * kPageTokens;
+  return end < task.wanted() && std::ranges::any_of(running_, [&](const Task& other) {
+           return other.lease.sequence.size() < end && end <= other.wanted() &&
+                  other.lease.partition == task.lease.partition &&
+                  std::equal(task.tokens.data(), task.tokens.data() + end, other.tokens.data());
+         });
+}
+
+size_t Scheduler::prompt_budget(size_t decoding) const {
+  const size_t room = limits_.step_tokens - decoding;
+  if (limits_.sequences == 1) return room;
+  const double seconds =
+      decoding > 0 ? std::min(kMostStallSteps * decode_step_seconds_, kMostStallSeconds) : kMostStepSeconds;
+  return std::min(room, static_cast<size_t>(std::clamp<double>(seconds / prompt_token_seconds_, kPageTokens, 1e9)));
+}
+
+// Half of the budget for prompts is the oldest one's, so that it cannot starve. The rest goes to the shortest, so that
+// they need not wait for a long one.
+std::vector<Scheduler::Share> Scheduler::share_step() {
+  std::vector<Share> shares;
+  std::vector<Share> prompts;
+  for (auto task = running_.begin(); task != running_.end(); ++task)
+    task->pending() == 1 ? shares.push_back({task, 1}) : prompts.push_back({task, 0});
+  if (prompts.empty()) return shares;
+  size_t budget = prompt_budget(shares.size());
+  const auto grant = [&](Share& share, size_t most) {
+    const size_t tokens = std::min(most, share.task->pending() - share.tokens);
+    share.tokens += tokens;
+    budget -= tokens;
+  };
+  grant(prompts.front(), ceil_div(budget, 2));
+  std::ranges::stable_sort(prompts, {}, [](const Share& share) { return share.task->pending(); });
+  for (Share& share : prompts) {
+    grant(share, budget);
+    if (share.tokens > 0) shares.push_back(share);
+  }
+  return shares;
+}
+
+std::vector<Feed> Scheduler::feeds_of(std::span<const Share> shares) const {
+  std::vector<Feed> feeds;
+  for (const auto& [task, tokens] : shares) {
+    Sequence& sequence = task->lease.sequence;
+    feeds.push_back({&sequence, std::span(task->tokens).subspan(sequence.size(), tokens), tokens == task->pending()});
+  }
+  return feeds;
+}
+
+void Scheduler::preempt_youngest() {
+  assert(running_.size() > 1);
+  cache_.close(running_.back().lease);
+  waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
+  ++preemptions_;
+}
+
+void Scheduler::execute(std::span<const Share> shares) {
+  const std::vector<Feed> feeds = feeds_of(shares);
+  const BatchLayout layout = kv_.begin_step(feeds);
+  publish();
+  const Stopwatch stopwatch;
+  std::span<const float> logits;
+  try {
+    logits = model_.forward(layout, [&] {
+      if (std::ranges::all_of(shares, [](const Share& share) { return share.task->is_cancelled(); })) throw Abandoned();
+      for (const Share& share : shares) {
+        const Task& task = *share.task;
+        if (task.job.on_progress && share.tokens > 1)
+          task.job.on_progress(static_cast<double>(share.tokens) / static_cast<double>(limits_.layers), task.result);
+      }
+    });
+  } catch (const Abandoned&) {
+    return drop_cancelled();
+  } catch (const std::exception&) {
+    for (const Share& share : shares) finish(running_, share.task, Finish::failed);
+    return;
+  }
+  const size_t tokens = layout.tokens.size();
+  if (tokens == feeds.size()) decode_step_seconds_ = stopwatch.seconds();
+  if (tokens >= feeds.size() + kPageTokens - 1)
+    prompt_token_seconds_ = stopwatch.seconds() / static_cast<double>(tokens);
+
+  for (size_t i = 0, row = 0; i < feeds.size(); ++i) {
+    KvCache::end_step(feeds[i]);
+    cache_.extend(shares[i].task->lease);
+    if (feeds[i].wants_logits)
+      take_logits(shares[i].task, logits.subspan(row++ * limits_.vocabulary, limits_.vocabulary));
+  }
+}
+
+void Scheduler::take_logits(Tasks::iterator task, std::span<const float> logits) {
+  task->note_time();
+  try {
+    if (task->is_scoring()) {
+      check_finite(logits);
+      task->job.on_token(task->tokens[task->scored++], logits, task->result);
+    } else if (const std::optional<Token> token = task->decoder.next(logits, task->tokens)) {
+      task->tokens.push_back(*token);
+      ++task->result.generated_tokens;
+      if (std::ranges::count(task->job.options.landmark_tokens, *token) > 0) cache_.mark(task->lease);
+      task->job.on_token(*token, logits, task->result);
+    }
+  } catch (const std::exception&) {
+    return finish(running_, task, Finish::failed);
+  }
+  if (const std::optional<Finish> how = task->decoder.finish()) finish(running_, task, *how);
+}
+
+void Scheduler::finish(Tasks& list, Tasks::iterator task, Finish how) {
+  Tasks finished;
+  finished.splice(finished.end(), list, task);
+  cache_.close(task->lease);
+  publish();
+  task->note_time();
+  task->result.finish = how;
+  if (how == Finish::failed) task->result.error = std::current_exception();
+  task->job.on_finish(task->result);
+}
+
+}  // namespace tetrad

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <mutex>
+
+#include "engine/job.h"
+#include "engine/prefix_cache.h"
+
+namespace tetrad {
+
+// The KV cache must hold one sequence of `context` tokens, and the windows of `sequences` in one step.
+struct SchedulerLimits {
+  size_t context = 0;
+  size_t vocabulary = 0;
+  size_t layers = 1;
+  size_t sequences = 1;    // that run at once
+  size_t step_tokens = 1;  // at least `sequences`
+};
+
+struct SchedulerLoad {
+  size_t waiting = 0;
+  size_t running = 0;
+  size_t pages = 0;         // of the full pool
+  size_t pages_in_use = 0;  // by running jobs
+  size_t pages_cached = 0;  // and by none
+  size_t preemptions = 0;
+};
+
+// Runs jobs together, in steps that take one token from each job that is decoding and fill up with prompts. Jobs are
+// admitted in order while their prompts fit. If the pages then run out, the youngest job goes back to the head of the
+// queue, and later resumes from whatever the prefix cache still has of it. None of this changes any job's tokens.
+class Scheduler {
+ public:
+  Scheduler(Stepper& model, KvCache& kv, const SchedulerLimits& limits);
+  ~Scheduler();
+
+  const SchedulerLimits& limits() const { return limits_; }
+
+  // Any thread may call these three. The prompt must be of known tokens, at least one, that fit the context.
+  void submit(Job job);
+  SchedulerLoad load() const;
+  void stop();
+
+  // One thread calls these. `step` is false if there was nothing to do, and `run` waits for more until it is stopped.
+  bool step();
+  void run();
+
+ private:
+  struct Task;
+  using Tasks = std::list<Task>;
+  struct Share {
+    Tasks::iterator task;
+    size_t tokens;
+  };
+
+  void drop_cancelled();
+  void admit();
+  bool is_being_computed(const Task& task, size_t cached_tokens) const;
+  std::vector<Share> share_step();
+  size_t prompt_budget(size_t decoding) const;
+  std::vector<Feed> feeds_of(std::span<const Share> shares) const;
+  void execute(std::span<const Share> shares);
+  void take_logits(Tasks::iterator task, std::span<const float> logits);
+  void preempt_youngest();
+  // The one way out, however a job ends.
+  void finish(Tasks& list, Tasks::iterator task, Finish how);
+  void publish();
+
+  Stepper& model_;
+  KvCache& kv_;
+  SchedulerLimits limits_;
+  PrefixCache cache_{kv_};
+  Tasks waiting_;
+  Tasks running_;  // the oldest first
+  size_t preemptions_ = 0;
+  // As last measured. They start as those of a large model on a small CPU.
+  double decode_step_seconds_ = 0.125;
+  double prompt_token_seconds_ = 0.02;
+
+  mutable std::mutex mutex_;
+  std::condition_variable wake_;
+  Tasks arrivals_;
+  SchedulerLoad load_;
+  bool stopping_ = false;
+};
+
+}  // namespace tetrad

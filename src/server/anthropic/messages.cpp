@@ -1,0 +1,156 @@
+#include "base/random.h"
+#include "server/anthropic/messages_input.h"
+#include "server/api.h"
+
+namespace tetrad::server {
+namespace anthropic {
+namespace {
+
+using Kind = Event::Kind;
+
+// Clients want one on each thinking block, and only Anthropic's servers check it.
+constexpr std::string_view kSignature = "tetrad";
+
+JsonObject block_of(const Event& event, bool whole) {
+  if (event.kind == Kind::content) return {{"type", "text"}, {"text", whole ? event.text : ""}};
+  if (event.kind == Kind::reasoning)
+    return {{"type", "thinking"}, {"thinking", whole ? event.text : ""}, {"signature", whole ? kSignature : ""}};
+  return {{"type", "tool_use"},
+          {"id", event.call.id},
+          {"name", event.call.name},
+          {"input", JsonValue::verbatim(whole ? event.call.arguments : "{}")}};
+}
+
+JsonObject delta_of(const Event& event) {
+  if (event.kind == Kind::content) return {{"type", "text_delta"}, {"text", event.text}};
+  if (event.kind == Kind::reasoning) return {{"type", "thinking_delta"}, {"thinking", event.text}};
+  return {{"type", "input_json_delta"}, {"partial_json", event.call.arguments}};
+}
+
+JsonObject usage_of(const Generation& generation) {
+  return {{"input_tokens", generation.prompt_tokens - generation.cached_tokens},
+          {"cache_creation_input_tokens", 0},
+          {"cache_read_input_tokens", generation.cached_tokens},
+          {"output_tokens", generation.generated_tokens}};
+}
+
+JsonObject ending_of(const Outcome& outcome) {
+  const char* reason = outcome.was_cut()                     ? "max_tokens"
+                       : !outcome.message.tool_calls.empty() ? "tool_use"
+                       : outcome.stop_string                 ? "stop_sequence"
+                                                             : "end_turn";
+  return {{"stop_reason", reason}, {"stop_sequence", outcome.stop_string}};
+}
+
+class MessageWriter {
+ public:
+  MessageWriter(Call& call, const Json& request)
+      : call_(call),
+        streams_(request["stream"].boolean_or(false)),
+        shows_thinking_(request["thinking"]["type"].string_or("disabled") != "disabled"),
+        head_{{"id", random_id("msg_")},
+              {"type", "message"},
+              {"role", "assistant"},
+              {"model", call.model_name(request["model"])}} {
+    Ask ask(call.service);
+    ask.allows_no_tokens = true;
+    ask.conversation = read_conversation(call, request);
+    ask.read_options(request);
+    call.start(std::move(ask));
+  }
+
+  void write() {
+    if (streams_) call_.begin_stream(Framing::events, [&] { emit("ping", {}); });
+    const JsonObject start{{"content", JsonArray()},
+                           {"stop_reason", nullptr},
+                           {"stop_sequence", nullptr},
+                           {"usage", usage_of(call_.outcome(0).generation)}};
+    emit("message_start", {{"message", JsonObject(head_).add(start)}});
+    const Outcome& outcome = call_.read(0, [&](const Piece& piece) { add(piece.event); });
+    if (!open_ && outcome.generation.generated_tokens > 0) add({Kind::content});
+    close();
+    emit("message_delta", {{"delta", ending_of(outcome)}, {"usage", usage_of(outcome.generation)}});
+    emit("message_stop", {});
+    if (!streams_)
+      call_.reply(head_.add("content", blocks_).add(ending_of(outcome)).add("usage", usage_of(outcome.generation)));
+  }
+
+ private:
+  void emit(std::string_view type, const JsonObject& fields) {
+    if (streams_) call_.send(JsonObject{{"type", type}}.add(fields), type);
+  }
+
+  void emit_delta(const JsonObject& delta) {
+    emit("content_block_delta", {{"index", blocks_.size()}, {"delta", delta}});
+  }
+
+  void add(const Event& event) {
+    if (event.kind == Kind::reasoning && !shows_thinking_) return;
+    if (open_ && open_->kind == event.kind && event.kind != Kind::tool_call) {
+      open_->text += event.text;
+    } else {
+      close();
+      open_ = event;
+      emit("content_block_start", {{"index", blocks_.size()}, {"content_block", block_of(event, false)}});
+    }
+    emit_delta(delta_of(event));
+  }
+
+  void close() {
+    if (!open_) return;
+    if (open_->kind == Kind::reasoning) emit_delta({{"type", "signature_delta"}, {"signature", kSignature}});
+    emit("content_block_stop", {{"index", blocks_.size()}});
+    blocks_.emplace_back(block_of(*open_, true));
+    open_.reset();
+  }
+
+  Call& call_;
+  bool streams_;
+  bool shows_thinking_;
+  JsonObject head_;
+  JsonArray blocks_;
+  std::optional<Event> open_;
+};
+
+void create_message(Call& call) { MessageWriter(call, call.json()).write(); }
+
+void count_tokens(Call& call) {
+  const Json request = call.json();
+  call.model_name(request["model"]);
+  call.reply(JsonObject{{"input_tokens", call.count_tokens(read_conversation(call, request))}});
+}
+
+const char* error_type(int status) {
+  switch (status) {
+    case 401: return "authentication_error";
+    case 403: return "permission_error";
+    case 404: return "not_found_error";
+    case 413: return "request_too_large";
+    case 429: return "rate_limit_error";
+    case 500: return "api_error";
+    case 503: return "overloaded_error";
+    default: return "invalid_request_error";
+  }
+}
+
+JsonValue error_body(const ApiError& error) {
+  const std::string message = error.context == 0
+                                  ? error.what()
+                                  : fmt::format("prompt is too long: {} tokens > {} maximum", error.prompt_tokens,
+                                                std::min(error.context, error.prompt_tokens - 1));
+  return JsonObject{{"type", "error"}, {"error", JsonObject{{"type", error_type(error.status)}, {"message", message}}}};
+}
+
+}  // namespace
+}  // namespace anthropic
+
+const Api& anthropic_api() {
+  static const Api kApi = {"/v1/messages",
+                           {{"POST", "/v1/messages", anthropic::create_message},
+                            {"POST", "/v1/messages/count_tokens", anthropic::count_tokens}},
+                           anthropic::error_body,
+                           "error"};
+  return kApi;
+}
+
+}  // namespace tetrad::server

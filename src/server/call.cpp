@@ -1,0 +1,222 @@
+#include "server/call.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/text.h"
+
+namespace tetrad::server {
+namespace {
+
+// Proxies allow a response's headers a few kilobytes in all.
+constexpr size_t kMaxWarningHeaders = 3;
+constexpr size_t kMaxWarningBytes = 300;
+
+// Claude Code starts its instructions with a line of `name=value;` pairs that differs in every request, so that no
+// prefix would ever be cached.
+std::string_view without_billing_header(std::string_view text) {
+  constexpr std::string_view kHeader = "x-anthropic-billing-header:";
+  if (!text.starts_with(kHeader)) return text;
+  text.remove_prefix(kHeader.size());
+  while (true) {
+    text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+    const std::string_view pair = text.substr(0, text.find_first_of("; \t\r\n"));
+    if (!contains(pair, "=")) return text.substr(std::min(text.find_first_not_of("\r\n"), text.size()));
+    text.remove_prefix(pair.size() + (text.substr(pair.size()).starts_with(';') ? 1 : 0));
+  }
+}
+
+}  // namespace
+
+Call::Call(Service& shared, const Request& given, Exchange& exchange, std::string path_tail, size_t key_index,
+           Headers headers)
+    : service(shared),
+      request(given),
+      tail(std::move(path_tail)),
+      key(key_index),
+      exchange_(exchange),
+      headers_(std::move(headers)) {}
+
+Json Call::json(size_t size_bytes) const {
+  const Places::Ticket place = service.preparing.wait_for_one();
+  Json body = Json::parse(std::string_view(request.body).substr(0, size_bytes), "the request");
+  if (!body.is_object()) body.reject("an object");
+  return body;
+}
+
+std::string Call::model_name(const std::optional<std::string>& asked) const {
+  const ModelCard& card = service.card;
+  if (asked && card.is_named(*asked)) return *asked;
+  if (!asked || !service.options.strict_model) return card.name();
+  throw ApiError(404, fmt::format("the model {} is not found; this server has {}", quote(*asked), quote(card.name())),
+                 "model_not_found", "model");
+}
+
+std::string Call::model_name(const Json& asked) const {
+  return model_name(asked.present() ? std::optional(asked.string()) : std::nullopt);
+}
+
+Conversation Call::defaults() const {
+  Conversation conversation = service.defaults.conversation;
+  conversation.messages.clear();
+  return conversation;
+}
+
+std::vector<Token> Call::encode_raw(std::string_view text) const {
+  const Places::Ticket place = service.preparing.wait_for_one();
+  return service.model.tokenizer().encode_raw(text);
+}
+
+// A warning quotes the request, so the log only counts it.
+void Call::warn(const std::string& warning) {
+  if (++warnings_ <= kMaxWarningHeaders)
+    headers_.emplace_back("Tetrad-Warning", json_string(printable(warning.substr(0, kMaxWarningBytes)), true));
+}
+
+void Call::leave_out(const Json& part, std::string_view type) {
+  // Finding a place takes a search, which a long list must not repeat for each of its elements.
+  warn(warnings_ < kMaxWarningHeaders ? fmt::format("{} has the type {}, and is left out", part.where(), quote(type))
+                                      : "");
+}
+
+// Adds what the server knows and the client has left out.
+void Call::complete(Conversation& conversation) const {
+  std::vector<Message>& messages = conversation.messages;
+  for (Message& message : messages) {
+    if (message.role == Role::system) message.content = std::string(without_billing_header(message.content));
+    if (!message.reasoning.empty() || message.tool_calls.empty()) continue;
+    if (const auto reasoning = service.reasoning.get({key, message.tool_calls.front().id}))
+      message.reasoning = *reasoning;
+  }
+  const std::vector<Message>& system = service.defaults.conversation.messages;
+  if (std::ranges::count(messages, Role::system, &Message::role) == 0)
+    messages.insert(messages.begin(), system.begin(), system.end());
+}
+
+size_t Call::count_tokens(Conversation conversation) const {
+  const Places::Ticket place = service.preparing.wait_for_one();
+  complete(conversation);
+  return service.model.prepare(conversation, {}, false).prompt.size();
+}
+
+std::vector<Turn> Call::prepare(Ask& ask) const {
+  const Places::Ticket place = service.preparing.wait_for_one();
+  ask.options.partition = fmt::format("{} {}", key, ask.cache_salt);
+  std::vector<Turn> turns;
+  if (conversation_)
+    turns.push_back(service.model.prepare(*conversation_, ask.options, service.defaults.enforce && !ask.ignore_eos));
+  for (std::vector<Token>& prompt : ask.prompts)
+    turns.push_back(service.model.prepare_raw(std::move(prompt), ask.options, ask.raw_format));
+  for (Turn& turn : turns) {
+    if (turn.prompt.empty()) throw ApiError(400, "the prompt is empty; give at least one token", "", "prompt");
+    if (turn.prompt.size() >= service.context()) throw ApiError::overflow(turn.prompt.size(), service.context());
+    if (std::ranges::max(turn.prompt) >= static_cast<Token>(service.scheduler.limits().vocabulary))
+      fail("the prompt has a token that the model's weights lack; take the tokenizer and the weights from one source");
+    turn.options.max_tokens =
+        std::min(ask.options.max_tokens.value_or(SIZE_MAX), service.context() - turn.prompt.size());
+    turn.spells_control_tokens = ask.spells_control_tokens;
+    if (ask.ignore_eos) turn.options.stop_tokens.clear();
+  }
+  return turns;
+}
+
+void Call::take_places(size_t answers) {
+  if (const size_t most = std::min(kMaxChoices, service.answers.count()); answers > most)
+    throw ApiError(400, fmt::format("`n` and the prompts make {} answers, but the limit is {}", answers, most), "",
+                   "n");
+  places_ = service.answers.take(answers);
+  if (!places_) {
+    throw ApiError(
+        429, fmt::format("the server is overloaded: its queue of {} is full; try again shortly", service.options.queue),
+        "rate_limit_exceeded");
+  }
+}
+
+size_t Call::start(Ask ask) {
+  take_places((ask.conversation ? 1 : ask.prompts.size()) * ask.choices);
+  conversation_ = std::move(ask.conversation);
+  if (conversation_) complete(*conversation_);
+  std::vector<Turn> turns = prepare(ask);
+  for (const std::string& warning : turns.front().warnings) warn(warning);
+  std::vector<std::function<void()>> cancellers;
+  for (Turn& turn : turns) {
+    for (size_t choice = 0; choice < ask.choices; ++choice, ++turn.options.sampling.seed) {
+      answers_.emplace_back(service.model, service.scheduler, turn, conversation_ ? &*conversation_ : nullptr,
+                            ask.answer);
+      cancellers.push_back(answers_.back().canceller());
+    }
+  }
+  exchange_.on_gone([cancellers] {
+    for (const auto& cancel : cancellers) cancel();
+  });
+  return answers_.size();
+}
+
+const Outcome& Call::read(size_t index, const std::function<void(const Piece&)>& on_piece) {
+  Answer& answer = answers_[index];
+  const Outcome& outcome = answer.outcome();
+  while (!answer.is_done()) {
+    std::optional<Piece> piece;
+    try {
+      piece = answer.next(next_heartbeat_);
+    } catch (const Error& error) {
+      throw ApiError(500, error.what());
+    }
+    // Before the client hears of a call, since its next request may follow at once.
+    if (const std::string& reasoning = outcome.message.reasoning;
+        piece && piece->event.kind == Event::Kind::tool_call && !reasoning.empty()) {
+      service.reasoning.put({key, piece->event.call.id}, std::make_shared<std::string>(reasoning), reasoning.size());
+    }
+    if (piece && on_piece) on_piece(*piece);
+    if (Clock::now() >= next_heartbeat_) heartbeat_();
+  }
+  if (outcome.generation.finish == Finish::cancelled) throw ClientGone();
+  service.metrics.count_generation(outcome.generation);
+  if (index + 1 == answers_.size()) places_.reset();
+  return outcome;
+}
+
+void Call::reply(Response response) {
+  response.headers.insert(response.headers.end(), headers_.begin(), headers_.end());
+  exchange_.respond(response);
+}
+
+void Call::begin_stream(Framing framing, std::function<void()> heartbeat) {
+  framing_ = framing;
+  heartbeat_ = std::move(heartbeat);
+  headers_.emplace_back("Cache-Control", "no-cache");
+  headers_.emplace_back("X-Accel-Buffering", "no");  // for nginx
+  exchange_.begin_stream(
+      {200, framing == Framing::events ? "text/event-stream; charset=utf-8" : "application/x-ndjson", "", headers_});
+  postpone_heartbeat();
+}
+
+void Call::send(const JsonValue& data, std::string_view event) {
+  exchange_.write(framing_ == Framing::lines ? data.text() + "\n"
+                  : event.empty()            ? fmt::format("data: {}\n\n", data.text())
+                                             : fmt::format("event: {}\ndata: {}\n\n", event, data.text()));
+  postpone_heartbeat();
+}
+
+void Call::postpone_heartbeat() {
+  const std::chrono::duration<double> wait(service.options.heartbeat_seconds);
+  next_heartbeat_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(wait);
+}
+
+void Call::note_failure(const ApiError& error) {
+  status_ = error.status;
+  if (error.status == 500) log_line(LogLevel::error, error.what());
+}
+
+std::string Call::summary() const {
+  std::string text = warnings_ > 0 ? fmt::format(" warnings={}", warnings_) : "";
+  if (answers_.empty()) return text;
+  const Generation& first = answers_.front().outcome().generation;
+  size_t output = 0;
+  for (const Answer& answer : answers_) output += answer.outcome().generation.generated_tokens;
+  return fmt::format(" prompt={} cached={} output={} queue={:.3f}s prefill={:.3f}s decode={:.3f}s finish={}{}",
+                     first.prompt_tokens, first.cached_tokens, output, first.queue_seconds, first.prefill_seconds,
+                     first.decode_seconds, answers_.back().outcome().finish_reason(), text);
+}
+
+}  // namespace tetrad::server

@@ -1,0 +1,98 @@
+#include "server/guard.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "server/api_error.h"
+#include "server/http/address.h"
+
+namespace tetrad::server {
+namespace {
+
+// Its time depends on the length of `given` alone.
+bool is_key(std::string_view given, std::string_view key) {
+  volatile size_t difference = given.size() ^ key.size();
+  for (size_t i = 0; i < given.size(); ++i)
+    difference = difference | static_cast<uint8_t>(given[i] ^ key[i % key.size()]);
+  return difference == 0;
+}
+
+bool is_allowed_origin(std::string_view origin, const ServerOptions& options) {
+  return std::ranges::any_of(options.allowed_origins, [&](std::string_view allowed) {
+    allowed = trim(allowed);
+    if (allowed.ends_with('/')) allowed.remove_suffix(1);
+    return allowed == "*" || lower_case(allowed) == lower_case(origin);
+  });
+}
+
+}  // namespace
+
+void check_access(const ServerOptions& options) {
+  if (std::ranges::any_of(options.api_keys, [](const std::string& key) { return trim(key).empty(); }))
+    fail("an --api-key is empty; give a secret, or leave the flag out");
+  if (options.api_keys.empty() && !options.no_auth && !is_loopback(options.host)) {
+    fail("--host {} lets other machines use the model; add --api-key KEY, or --no-auth if something else guards it",
+         quote(options.host));
+  }
+  for (const std::string& host : options.allowed_hosts) {
+    if (contains(host, "/")) fail("--allow-host is {}, but must be a name such as llm.example.org", quote(host));
+  }
+  for (const std::string& origin : options.allowed_origins) {
+    if (origin != "*" && origin != "null" && !contains(origin, "://"))
+      fail("--allow-origin is {}, but must be an address such as https://chat.example.org, or *", quote(origin));
+  }
+}
+
+void check_host_and_origin(const Request& request, const ServerOptions& options) {
+  const std::string authority = lower_case(request.header("host").value_or("localhost"));
+  const std::string host = host_of(authority);
+  const auto allows = [&](const std::string& allowed) { return allowed == "*" || host_of(trim(allowed)) == host; };
+  if (host != "localhost" && !is_ip_address(host) && !allows(options.host) &&
+      std::ranges::none_of(options.allowed_hosts, allows)) {
+    throw ApiError(403,
+                   fmt::format("the Host header names {0}, which this server does not answer to; start it with "
+                               "--allow-host {0}",
+                               quote(host)),
+                   "host_not_allowed");
+  }
+  const auto origin = request.header("origin");
+  if (!origin || is_allowed_origin(*origin, options)) return;
+  if (const std::string site = lower_case(*origin); site == "http://" + authority || site == "https://" + authority)
+    return;
+  throw ApiError(403,
+                 fmt::format("the Origin header names {0}, whose pages may not use this server; start it with "
+                             "--allow-origin {0}",
+                             quote(*origin)),
+                 "origin_not_allowed");
+}
+
+Headers cors_headers(const Request& request, const ServerOptions& options) {
+  const auto origin = request.header("origin");
+  if (!origin || !is_allowed_origin(*origin, options)) return {};
+  Headers headers = {{"Access-Control-Allow-Origin", std::string(*origin)},
+                     {"Access-Control-Expose-Headers", "*"},
+                     {"Vary", "Origin"}};
+  if (request.method != "OPTIONS") return headers;
+  headers.emplace_back("Access-Control-Allow-Methods", "GET, POST, DELETE");
+  headers.emplace_back("Access-Control-Allow-Headers", request.header("access-control-request-headers").value_or("*"));
+  headers.emplace_back("Access-Control-Max-Age", "600");
+  return headers;
+}
+
+size_t authenticate(const Request& request, const ServerOptions& options) {
+  if (options.api_keys.empty()) return 0;
+  const std::string_view authorization = request.header("authorization").value_or("");
+  const std::string_view bearer =
+      lower_case(authorization.substr(0, 7)) == "bearer " ? trim(authorization.substr(7)) : "";
+  std::optional<size_t> found;
+  for (size_t i = 0; i < options.api_keys.size(); ++i) {
+    for (const std::string_view given : {bearer, request.header("x-api-key").value_or("")}) {
+      if (is_key(given, trim(options.api_keys[i]))) found = i;
+    }
+  }
+  if (found) return *found;
+  throw ApiError(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY` or `x-api-key: KEY`",
+                 "invalid_api_key");
+}
+
+}  // namespace tetrad::server

@@ -1,0 +1,45 @@
+#include "server/http/address.h"
+
+#include <arpa/inet.h>
+
+#include <charconv>
+
+#include "base/text.h"
+
+namespace tetrad::server {
+
+bool is_ip_address(const std::string& host) {
+  in6_addr address{};
+  return inet_pton(AF_INET, host.c_str(), &address) == 1 || inet_pton(AF_INET6, host.c_str(), &address) == 1;
+}
+
+bool is_loopback(const std::string& host) {
+  return host == "localhost" || host == "::1" || (host.starts_with("127.") && is_ip_address(host));
+}
+
+std::string host_of(std::string_view authority) {
+  const size_t last = authority.find_last_not_of("0123456789");
+  const bool has_port = last != std::string_view::npos && authority[last] == ':' &&
+                        (authority.starts_with('[') || authority.find(':') == last);
+  const std::string_view host = has_port ? authority.substr(0, last) : authority;
+  return lower_case(host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host);
+}
+
+std::string path_of(std::string_view target) {
+  target = target.substr(0, target.find('?'));
+  std::string path;
+  for (size_t at = 0; at < target.size(); ++at) {
+    auto byte = static_cast<uint8_t>(target[at]);
+    const std::string_view digits = target.substr(at + 1, 2);
+    if (uint8_t escaped = 0; byte == '%' && digits.size() == 2 &&
+                             std::from_chars(digits.begin(), digits.end(), escaped, 16).ptr == digits.end()) {
+      byte = escaped;
+      at += 2;
+    }
+    if (byte != '/' || !path.ends_with('/')) path += static_cast<char>(byte);
+  }
+  if (path.size() > 1 && path.ends_with('/')) path.pop_back();
+  return path;
+}
+
+}  // namespace tetrad::server

@@ -1,0 +1,100 @@
+#include "server/metrics.h"
+
+#include <fmt/core.h>
+
+#include "base/text.h"
+
+namespace tetrad::server {
+namespace {
+
+class Exposition {
+ public:
+  explicit Exposition(const std::string& model) {
+    for (const char c : printable(model))
+      model_ += c == '\n' ? "\\n" : c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c};
+  }
+
+  void family(std::string_view name, std::string_view type, std::string_view help) {
+    name_ = name;
+    text += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, help, type);
+  }
+
+  template <class Number>
+  void sample(Number value, std::string_view labels = "", std::string_view suffix = "") {
+    text += fmt::format("{}{}{{model_name=\"{}\"{}{}}} {}\n", name_, suffix, model_, labels.empty() ? "" : ",", labels,
+                        static_cast<double>(value));
+  }
+
+  template <class Number>
+  void single(std::string_view name, std::string_view help, Number value) {
+    family(name, name.ends_with("_total") ? "counter" : "gauge", help);
+    sample(value);
+  }
+
+  std::string text;
+
+ private:
+  std::string model_;
+  std::string_view name_;
+};
+
+}  // namespace
+
+void Metrics::Histogram::add(double seconds) {
+  for (size_t i = 0; i < kBounds.size(); ++i) within[i] += seconds <= kBounds[i] ? 1 : 0;
+  ++count;
+  sum += seconds;
+}
+
+void Metrics::count_request(int status) {
+  const std::scoped_lock lock(mutex_);
+  ++requests_[status];
+}
+
+void Metrics::count_generation(const Generation& generation) {
+  if (generation.generated_tokens == 0) return;
+  const std::scoped_lock lock(mutex_);
+  prompt_tokens_ += generation.prompt_tokens;
+  cached_tokens_ += generation.cached_tokens;
+  generated_tokens_ += generation.generated_tokens;
+  queue_.add(generation.queue_seconds);
+  first_token_.add(generation.queue_seconds + generation.prefill_seconds);
+  if (generation.generated_tokens > 1)
+    each_token_.add(generation.decode_seconds / static_cast<double>(generation.generated_tokens - 1));
+}
+
+std::string Metrics::text(const std::string& model, const SchedulerLoad& load) const {
+  Exposition out(model);
+  // Gateways look for these under vLLM's names.
+  const double usage = static_cast<double>(load.pages_in_use) / static_cast<double>(load.pages);
+  out.single("vllm:num_requests_waiting", "Answers in the queue.", load.waiting);
+  out.single("vllm:num_requests_running", "Answers being generated.", load.running);
+  out.single("vllm:kv_cache_usage_perc", "The share of the KV cache that running answers hold, from 0 to 1.", usage);
+  out.single("vllm:gpu_cache_usage_perc", "The same, under its older name.", usage);
+  out.family("vllm:cache_config_info", "gauge", "The size of a KV page, and their number.");
+  out.sample(1, fmt::format(R"(block_size="{}",num_gpu_blocks="{}")", kPageTokens, load.pages));
+
+  out.single("tetrad_kv_pages_in_use", "KV pages that running answers hold.", load.pages_in_use);
+  out.single("tetrad_kv_pages_cached", "KV pages that only the prefix cache holds.", load.pages_cached);
+  out.single("tetrad_preemptions_total", "Times that an answer gave up its KV pages.", load.preemptions);
+  const std::scoped_lock lock(mutex_);
+  out.single("tetrad_prompt_tokens_total", "Tokens in prompts.", prompt_tokens_);
+  out.single("tetrad_cached_tokens_total", "Tokens in prompts that were not computed again.", cached_tokens_);
+  out.single("tetrad_generated_tokens_total", "Tokens in answers.", generated_tokens_);
+  out.family("tetrad_requests_total", "counter", "HTTP requests by status; 499 is a client that left.");
+  for (const auto& [status, count] : requests_) out.sample(count, fmt::format(R"(status="{}")", status));
+  const auto histogram = [&](std::string_view name, std::string_view help, const Histogram& values) {
+    out.family(name, "histogram", help);
+    for (size_t i = 0; i < values.within.size(); ++i)
+      out.sample(values.within[i], fmt::format(R"(le="{}")", Histogram::kBounds[i]), "_bucket");
+    out.sample(values.count, R"(le="+Inf")", "_bucket");
+    out.sample(values.sum, "", "_sum");
+    out.sample(values.count, "", "_count");
+  };
+  histogram("tetrad_queue_seconds", "The wait in the queue.", queue_);
+  histogram("tetrad_first_token_seconds", "The time to the first token, with the wait.", first_token_);
+  histogram("tetrad_token_seconds", "An answer's mean time for each later token.", each_token_);
+  return out.text;
+}
+
+}  // namespace tetrad::server

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <ctime>
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+
+namespace tetrad::server {
+
+// What the APIs tell their clients of the model.
+struct ModelCard {
+  ModelCard(const Checkpoint& checkpoint, const std::vector<std::string>& aliases);
+
+  const std::string& name() const { return names.front(); }
+  // The name that Ollama has for it, if it is a model that tools ask Ollama for.
+  std::optional<std::string> ollama_name() const;
+  bool is_named(std::string_view other) const;
+  size_t parameters() const;
+
+  std::vector<std::string> names;  // its own, and then the aliases
+  ModelConfig config;
+  std::string chat_template;
+  bool is_gguf;
+  size_t size_bytes = 0;
+  std::time_t loaded = std::time(nullptr);
+};
+
+// "2025-08-05T12:00:00Z"
+std::string timestamp(std::time_t time);
+
+}  // namespace tetrad::server

@@ -1,0 +1,109 @@
+// Ollama's routes, and those among them that describe the model.
+
+#include "server/ollama/ollama.h"
+
+#include <algorithm>
+
+#include "base/numbers.h"
+#include "base/text.h"
+
+namespace tetrad::server {
+namespace ollama {
+namespace {
+
+// Clients compare this with Ollama's own numbers. It is the least that Codex accepts.
+constexpr std::string_view kVersion = "0.13.4";
+
+std::string family_of(const ModelCard& card) {
+  return card.config.family == Family::gpt_oss ? "gptoss" : card.config.architecture;
+}
+
+JsonObject details_of(const ModelCard& card) {
+  const double millions = static_cast<double>(card.parameters()) / 1e6;
+  return {
+      {"parent_model", ""},
+      {"format", card.is_gguf ? "gguf" : "safetensors"},
+      {"family", family_of(card)},
+      {"families", JsonArray{family_of(card)}},
+      {"parameter_size", millions < 1000 ? fmt::format("{:.0f}M", millions) : fmt::format("{:.1f}B", millions / 1000)},
+      {"quantization_level", card.config.experts > 0 ? "MXFP4" : "Q8_0"}};
+}
+
+// Clients show it, and tell models apart by it. Hashing the weights would take longer than loading them.
+std::string digest_of(const ModelCard& card) {
+  uint64_t bits = card.size_bytes;
+  for (const char c : card.name()) bits = mix_bits(bits ^ static_cast<uint8_t>(c));
+  return fmt::format("{:016x}{:016x}{:016x}{:016x}", bits, mix_bits(bits), mix_bits(bits + 1), mix_bits(bits + 2));
+}
+
+JsonObject entry_of(const ModelCard& card, const std::string& name) {
+  return {{"name", name},
+          {"model", name},
+          {"size", card.size_bytes},
+          {"digest", digest_of(card)},
+          {"details", details_of(card)}};
+}
+
+void tags(Call& call) {
+  const ModelCard& card = call.service.card;
+  std::vector<std::string> names = card.names;
+  if (const auto usual = card.ollama_name(); usual && std::ranges::count(names, *usual) == 0) names.push_back(*usual);
+  JsonArray models;
+  for (const std::string& name : names)
+    models.emplace_back(entry_of(card, name).add("modified_at", timestamp(card.loaded)));
+  call.reply(JsonObject{{"models", models}});
+}
+
+void ps(Call& call) {
+  const ModelCard& card = call.service.card;
+  const JsonObject state{
+      {"expires_at", "2200-01-01T00:00:00Z"}, {"size_vram", 0}, {"context_length", call.service.context()}};
+  call.reply(JsonObject{{"models", JsonArray{entry_of(card, card.name()).add(state)}}});
+}
+
+void show(Call& call) {
+  const Json request = call.json();
+  call.model_name(request["model"].otherwise(request["name"]));
+  const Service& service = call.service;
+  const ModelCard& card = service.card;
+  const std::optional<std::string>& format = service.model.format_name();
+  JsonArray capabilities = {"completion"};
+  if (format) capabilities.emplace_back("tools");
+  if (format && (format != "chatml" || service.model.tokenizer().find_added("<think>")))
+    capabilities.emplace_back("thinking");
+  const std::string family = family_of(card);
+  JsonObject info{{"general.architecture", family},
+                  {"general.basename", card.name()},
+                  {"general.parameter_count", card.parameters()}};
+  info.add(family + ".context_length", service.context())
+      .add(family + ".block_count", card.config.layers)
+      .add(family + ".embedding_length", card.config.hidden);
+  const SamplingOptions& sampling = service.defaults.sampling;
+  call.reply(JsonObject{{"modelfile", ""},
+                        {"template", card.chat_template},
+                        {"parameters", fmt::format("num_ctx {}\ntemperature {:g}\ntop_p {:g}", service.context(),
+                                                   sampling.temperature, sampling.top_p)},
+                        {"details", details_of(card)},
+                        {"model_info", info},
+                        {"capabilities", capabilities},
+                        {"modified_at", timestamp(card.loaded)}});
+}
+
+void version(Call& call) { call.reply(JsonObject{{"version", kVersion}}); }
+
+}  // namespace
+}  // namespace ollama
+
+const Api& ollama_api() {
+  static const Api kApi = {"/api/",
+                           {{"POST", "/api/chat", ollama::chat},
+                            {"POST", "/api/generate", ollama::generate},
+                            {"POST", "/api/show", ollama::show},
+                            {"GET", "/api/tags", ollama::tags},
+                            {"GET", "/api/ps", ollama::ps},
+                            {"GET", "/api/version", ollama::version}},
+                           plain_error};
+  return kApi;
+}
+
+}  // namespace tetrad::server

@@ -1,0 +1,165 @@
+#include <algorithm>
+
+#include "base/text.h"
+#include "chat/request.h"
+#include "server/openai/openai.h"
+
+namespace tetrad::server::openai {
+namespace {
+
+constexpr size_t kDefaultMaxTokens = 16;  // OpenAI's
+
+// A text or a list of token ids, or a list of either.
+std::vector<Json> list_prompts(const Json& prompt) {
+  if (prompt.is_string()) return {prompt};
+  if (!prompt.is_array() || prompt.items().empty()) prompt.reject("a string, a list of token ids, or a list of those");
+  std::vector<Json> items = prompt.items();
+  if (items.front().kind() == Json::Kind::number) return {prompt};
+  if (items.size() > kMaxChoices) prompt.reject(fmt::format("a list of at most {} prompts", kMaxChoices));
+  return items;
+}
+
+// The log-probabilities of one choice, or of one chunk of it.
+class LogprobLists {
+ public:
+  LogprobLists(const Tokenizer& tokenizer, bool as_ids) : tokenizer_(tokenizer), as_ids_(as_ids) {}
+
+  // A prompt's first token has no `logprobs`.
+  void add(Token token, const Logprobs* logprobs, bool in_text) {
+    tokens_.emplace_back(name(token));
+    offsets_.emplace_back(offset_);
+    const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
+    if (in_text) offset_ += static_cast<size_t>(std::ranges::count_if(tokenizer_.bytes(token), starts_character));
+    JsonObject top;
+    if (logprobs != nullptr) {
+      for (const auto& [other, logprob] : logprobs->top) top.add(name(other), logprob);
+      if (std::ranges::count(logprobs->top, token, &TokenLogprob::token) == 0) top.add(name(token), logprobs->chosen);
+    }
+    values_.push_back(logprobs != nullptr ? JsonValue(logprobs->chosen) : JsonValue());
+    tops_.push_back(logprobs != nullptr ? JsonValue(top) : JsonValue());
+  }
+
+  // Those added since the last call.
+  JsonValue take() {
+    return JsonObject{{"tokens", std::exchange(tokens_, {})},
+                      {"token_logprobs", std::exchange(values_, {})},
+                      {"top_logprobs", std::exchange(tops_, {})},
+                      {"text_offset", std::exchange(offsets_, {})}};
+  }
+
+ private:
+  std::string name(Token token) const {
+    return as_ids_ ? fmt::format("token_id:{}", token) : token_text(tokenizer_, token);
+  }
+
+  const Tokenizer& tokenizer_;
+  bool as_ids_;
+  size_t offset_ = 0;
+  JsonArray tokens_;
+  JsonArray values_;
+  JsonArray tops_;
+  JsonArray offsets_;
+};
+
+class Completion {
+ public:
+  Completion(Call& call, const Json& request)
+      : call_(call),
+        tokenizer_(call.service.model.tokenizer()),
+        envelope_(call, request, "cmpl-", "text_completion"),
+        echoes_(request["echo"].boolean_or(false)),
+        as_ids_(request["return_tokens_as_token_ids"].boolean_or(false)),
+        has_logprobs_(request["logprobs"].present() && request["logprobs"].dump() != "false") {
+    if (!request["suffix"].string_or("").empty())
+      request["suffix"].reject("left out, since the model cannot fill in text");
+    if (request["best_of"].number_or(1) > static_cast<double>(envelope_.choices()))
+      request["best_of"].reject("at most `n`");
+    Ask ask(call.service);
+    ask.allows_no_tokens = true;
+    ask.options.max_tokens = ask.options.max_tokens.value_or(kDefaultMaxTokens);
+    ask.read_options(request);
+    ask.choices = envelope_.choices();
+    ask.raw_format = read_response_format(request);
+    if (const Json top = request["logprobs"]; has_logprobs_)
+      ask.answer.top_logprobs = top.dump() == "true" ? 0 : top.integer(0, kMaxTopLogprobs);
+    ask.options.score_prompt = echoes_ && has_logprobs_;
+    spells_control_tokens_ = ask.spells_control_tokens;
+    for (const Json& prompt : list_prompts(request["prompt"])) add_prompt(prompt, ask.prompts.emplace_back());
+    answers_ = call.start(std::move(ask));
+  }
+
+  void write() {
+    if (envelope_.streams()) call_.begin_stream(Framing::events, [&] { envelope_.send(choice("", {}, {})); });
+    JsonArray choices;
+    for (; index_ < answers_; ++index_) write_choice(choices);
+    envelope_.finish(choices);
+  }
+
+ private:
+  struct Echo {
+    std::string text;
+    Token first_token;
+  };
+
+  void add_prompt(const Json& prompt, std::vector<Token>& tokens) {
+    std::string text;
+    if (prompt.is_string()) {
+      tokens = call_.encode_raw(text = prompt.string());
+    } else {
+      for (const Json& id : prompt.items()) {
+        tokens.push_back(static_cast<Token>(id.integer(0, call_.service.scheduler.limits().vocabulary - 1)));
+        if (echoes_) text += tokenizer_.bytes(tokens.back());
+      }
+    }
+    if (tokens.empty()) prompt.reject("at least one token");
+    prompts_.push_back({echoes_ ? text : "", tokens.front()});
+  }
+
+  void write_choice(JsonArray& choices) {
+    const Echo& prompt = prompts_[index_ / envelope_.choices()];
+    LogprobLists lists(tokenizer_, as_ids_);
+    std::string text = prompt.text;
+    bool begun = false;
+    const auto add = [&](std::span<const ScoredToken> tokens) {
+      if (!std::exchange(begun, true) && echoes_ && has_logprobs_) {
+        lists.add(prompt.first_token, nullptr, true);
+        for (const auto& [token, logprobs] : call_.outcome(index_).prompt_tokens) lists.add(token, &logprobs, true);
+      }
+      for (const auto& [token, logprobs] : tokens)
+        lists.add(token, &logprobs, spells_control_tokens_ || tokenizer_.kind(token) != Vocabulary::Kind::control);
+    };
+    const auto take = [&](const JsonValue& finish) {
+      return choice(std::exchange(text, ""), has_logprobs_ ? lists.take() : JsonValue(), finish);
+    };
+    const Outcome& outcome = call_.read(index_, [&](const Piece& piece) {
+      text += piece.event.text;
+      add(piece.tokens);
+      if (envelope_.streams()) envelope_.send(take({}));
+    });
+    add(outcome.last_tokens);
+    const JsonObject last = take(outcome.finish_reason());
+    envelope_.streams() ? envelope_.send(last) : choices.push_back(last);
+    envelope_.count(index_, outcome);
+  }
+
+  JsonObject choice(const std::string& text, const JsonValue& logprobs, const JsonValue& finish) const {
+    return {{"index", index_}, {"text", text}, {"logprobs", logprobs}, {"finish_reason", finish}};
+  }
+
+  Call& call_;
+  const Tokenizer& tokenizer_;
+  Envelope envelope_;
+  bool echoes_;
+  bool as_ids_;
+  bool has_logprobs_;
+  bool spells_control_tokens_ = false;
+  std::vector<Echo> prompts_;
+  size_t answers_ = 0;
+  size_t index_ = 0;
+};
+
+}  // namespace
+
+void completions(Call& call) { Completion(call, call.json()).write(); }
+
+}  // namespace tetrad::server::openai

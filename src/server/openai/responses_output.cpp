@@ -1,0 +1,118 @@
+#include "server/openai/responses_output.h"
+
+#include "base/random.h"
+#include "base/text.h"
+#include "chat/repair.h"
+#include "server/openai/openai.h"
+
+namespace tetrad::server::openai {
+namespace {
+
+using Kind = Event::Kind;
+
+// Without enforcement the arguments may be anything, and are then the input as they stand.
+std::string custom_input(const std::string& arguments) {
+  const std::optional<Json> json = try_parse_json(arguments);
+  return json && (*json)[kCustomInput].is_string() ? (*json)[kCustomInput].string() : arguments;
+}
+
+}  // namespace
+
+bool is_codex(const Request& request) {
+  return contains(lower_case(request.header("originator").value_or("")), "codex");
+}
+
+void ResponsesOutput::emit(const std::string& type, const JsonObject& fields) {
+  if (!call_.is_streaming()) return;
+  const std::string name = "response." + type;
+  call_.send(JsonObject{{"type", name}, {"sequence_number", events_++}}.add(fields), name);
+}
+
+void ResponsesOutput::add(const Piece& piece) {
+  const Event& event = piece.event;
+  if (event.kind != kind_ || !is_text()) {
+    close(false);
+    open(event);
+  }
+  const std::string delta = is_text()      ? event.text
+                            : tool_.custom ? custom_input(event.call.arguments)
+                                           : event.call.arguments;
+  text_ += delta;
+  JsonObject fields = place().add("delta", delta);
+  if (kind_ == Kind::content) {
+    const JsonArray entries = logprob_entries(call_.service.model.tokenizer(), piece.tokens);
+    logprobs_.insert(logprobs_.end(), entries.begin(), entries.end());
+    fields.add("logprobs", entries);
+  }
+  emit(text_event("delta"), fields);
+}
+
+void ResponsesOutput::finish(const Outcome& outcome) {
+  // Agents take a response of reasoning alone for one that is to be continued.
+  if (!outcome.was_cut() && outcome.message.content.empty() && outcome.message.tool_calls.empty()) {
+    close(false);
+    open({Kind::content});
+  }
+  close(outcome.was_cut());
+}
+
+void ResponsesOutput::open(const Event& event) {
+  kind_ = event.kind;
+  text_.clear();
+  logprobs_.clear();
+  call_id_ = event.call.id;
+  const auto declared = tools_.find(event.call.name);
+  tool_ = declared != tools_.end() ? declared->second : ResponsesInput::Declared{event.call.name};
+  id_ = random_id(kind_ == Kind::reasoning ? "rs_" : kind_ == Kind::content ? "msg_" : tool_.custom ? "ctc_" : "fc_");
+  emit("output_item.added", {{"output_index", items_.size()}, {"item", item("in_progress")}});
+  if (is_text()) emit("content_part.added", place().add("part", part()));
+}
+
+void ResponsesOutput::close(bool cut) {
+  if (!kind_) return;
+  JsonObject fields = place().add(is_text() ? "text" : tool_.custom ? "input" : "arguments", text_);
+  if (kind_ == Kind::content) fields.add("logprobs", logprobs_);
+  if (!is_text()) fields.add("name", tool_.name);
+  emit(text_event("done"), fields);
+  if (is_text()) emit("content_part.done", place().add("part", part()));
+  const JsonObject whole = item(cut ? "incomplete" : "completed");
+  // Codex runs a call as soon as it is done, whatever its status, and half a command must not run.
+  if (!cut || is_text() || !is_codex(call_.request))
+    emit("output_item.done", {{"output_index", items_.size()}, {"item", whole}});
+  items_.push_back({id_, whole});
+  kind_.reset();
+}
+
+JsonObject ResponsesOutput::place() const {
+  JsonObject fields{{"item_id", id_}, {"output_index", items_.size()}};
+  return is_text() ? fields.add("content_index", 0) : fields;
+}
+
+JsonObject ResponsesOutput::part() const {
+  if (kind_ == Kind::reasoning) return {{"type", "reasoning_text"}, {"text", text_}};
+  return {{"type", "output_text"}, {"text", text_}, {"annotations", JsonArray()}, {"logprobs", logprobs_}};
+}
+
+JsonObject ResponsesOutput::item(std::string_view status) const {
+  JsonObject json{{"id", id_}, {"status", status}};
+  if (is_text()) {
+    json.add("content", status == "in_progress" ? JsonArray() : JsonArray{part()});
+    return kind_ == Kind::reasoning ? json.add("type", "reasoning").add("summary", JsonArray())
+                                    : json.add("type", "message").add("role", "assistant");
+  }
+  json.add("type", tool_.custom ? "custom_tool_call" : "function_call")
+      .add("call_id", call_id_)
+      .add("name", tool_.name);
+  if (tool_.group) json.add("namespace", tool_.group);
+  return json.add(tool_.custom ? "input" : "arguments", text_);
+}
+
+std::string ResponsesOutput::text_event(std::string_view stage) const {
+  const char* stem = kind_ == Kind::reasoning ? "reasoning_text"
+                     : kind_ == Kind::content ? "output_text"
+                     : tool_.custom           ? "custom_tool_call_input"
+                                              : "function_call_arguments";
+  return fmt::format("{}.{}", stem, stage);
+}
+
+}  // namespace tetrad::server::openai

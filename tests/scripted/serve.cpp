@@ -1,0 +1,72 @@
+// `tetrad serve` with a script in place of the weights. It is linked instead of the real command.
+//
+// For each new prompt it prints the prompt as a JSON string, and reads a line: {"text": what the model is to write,
+// "endless": whether it then starts again, "pause": seconds before each token}. A text of null gives NaN logits.
+
+#include <cmath>
+#include <iostream>
+#include <map>
+#include <thread>
+
+#include "../unit/token_model.h"
+#include "cli/commands.h"
+#include "engine/open_model.h"
+#include "server/server.h"
+
+namespace tetrad::cli {
+namespace {
+
+class Prompter {
+ public:
+  explicit Prompter(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+
+  void operator()(std::span<const Token> text, std::span<float> logits) {
+    auto known = scripts_.extract({text.begin(), text.end() - 1});
+    Script script = known ? std::move(known.mapped()) : ask(text);
+    std::this_thread::sleep_for(std::chrono::duration<double>(script.pause));
+    if (script.broken) logits[0] = NAN;
+    if (script.next < script.tokens.size()) logits[static_cast<size_t>(script.tokens[script.next++])] = 100;
+    if (script.endless) script.next %= script.tokens.size();
+    scripts_[{text.begin(), text.end()}] = std::move(script);
+  }
+
+ private:
+  struct Script {
+    std::vector<Token> tokens;
+    bool broken = false;
+    bool endless = false;
+    double pause = 0;
+    size_t next = 0;
+  };
+
+  Script ask(std::span<const Token> text) const {
+    std::string line;
+    for (const Token token : text) line += tokenizer_.bytes(token);
+    std::cout << json_string(line) << std::endl;
+    std::getline(std::cin, line);
+    const Json script = Json::parse(line, "the script");
+    return {tokenizer_.encode_raw(script["text"].string_or("")), !script["text"].present(),
+            script["endless"].boolean_or(false), script["pause"].number_or(0)};
+  }
+
+  const Tokenizer& tokenizer_;
+  std::map<std::vector<Token>, Script> scripts_;  // by the text that they last continued
+};
+
+}  // namespace
+
+void serve(const ServeArguments& arguments) {
+  EngineOptions options = arguments.engine;
+  options.sequences = arguments.parallel;
+  Checkpoint checkpoint = open_model(arguments.model, options);
+  Engine engine(checkpoint, options);
+  const ChatModel model(checkpoint, arguments.format);
+  TokenModel stepper(engine.cache().pages(), checkpoint.config.window, engine.vocabulary(),
+                     Prompter(model.tokenizer()));
+  Scheduler scheduler(stepper, engine.cache(), engine.limits());
+  server::Service service(arguments.server, server::ModelCard(checkpoint, arguments.server.aliases), model, scheduler,
+                          arguments.defaults(checkpoint));
+  server::Server(service).run();
+}
+
+}  // namespace tetrad::cli

@@ -1,0 +1,253 @@
+#include "engine/scheduler.h"
+
+#include <algorithm>
+#include <deque>
+#include <numeric>
+
+#include "engine/memory_plan.h"
+#include "support.h"
+#include "token_model.h"
+
+namespace tetrad {
+namespace {
+
+constexpr size_t kVocabulary = 50;
+
+Token next_token(std::span<const Token> text) {
+  return static_cast<Token>(std::accumulate(text.begin(), text.end(), uint64_t{0}, TokenModel::hash) % kVocabulary);
+}
+
+std::vector<Token> continuation(std::vector<Token> text, size_t count) {
+  for (size_t i = 0; i < count; ++i) text.push_back(next_token(text));
+  return {text.end() - static_cast<ptrdiff_t>(count), text.end()};
+}
+
+std::vector<Token> operator+(std::vector<Token> a, const std::vector<Token>& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+std::vector<Token> text(size_t size, unsigned seed) { return random_tokens(size, seed, kVocabulary); }
+
+struct Sizes {
+  size_t window = 128;
+  size_t context = 4096;
+  size_t kv_tokens = 16384;
+  size_t sequences = 8;
+  size_t step_tokens = 128;
+  size_t memory_pages = 100'000;  // for both pools
+};
+
+// A scheduler over the pools that the memory plan would give it.
+class Rig {
+ public:
+  struct Client {
+    std::vector<Token> prompt;
+    std::vector<Token> output;
+    std::optional<Generation> result;
+    std::atomic<bool> cancel = false;
+  };
+
+  explicit Rig(const Sizes& sizes = {})
+      : plan_(plan_memory({.use = {.page_bytes = {1, sizes.window > 0 ? 1U : 0U}},
+                           .window = sizes.window,
+                           .max_tokens = sizes.step_tokens,
+                           .sequences = sizes.sequences,
+                           .longest_context = sizes.context,
+                           .context = sizes.context,
+                           .scheduled = true,
+                           .kv_tokens = sizes.kv_tokens},
+                          {(size_t{128} << 20) + sizes.memory_pages, "the test"})),
+        model(plan_.pages, sizes.window, kVocabulary,
+              [this](std::span<const Token> tokens, std::span<float> logits) {
+                logits[static_cast<size_t>(next_token(tokens))] = std::ranges::equal(tokens, poisoned) ? NAN : 1;
+              }),
+        kv(plan_.pages, sizes.window),
+        scheduler(model, kv, {sizes.context, kVocabulary, 1, plan_.sequences, sizes.step_tokens}) {}
+
+  Client& submit(const std::vector<Token>& prompt, size_t tokens, GenerationOptions options = {}) {
+    Client& client = clients.emplace_back();
+    client.prompt = prompt;
+    options.sampling.temperature = 0;
+    options.max_tokens = tokens;
+    options.cancel = &client.cancel;
+    scheduler.submit({prompt, options,
+                      [&](Token token, std::span<const float>, const Generation&) { client.output.push_back(token); },
+                      [&](const Generation& generation) {
+                        EXPECT_FALSE(client.result) << "finished twice";
+                        client.result = generation;
+                      }});
+    return client;
+  }
+
+  void drain() {
+    while (scheduler.step()) {
+    }
+  }
+
+  // Runs a job alone, and returns how many of its prompt's tokens were computed.
+  size_t computed(const std::vector<Token>& prompt, size_t tokens, const GenerationOptions& options = {}) {
+    model.steps.clear();
+    const Client& client = submit(prompt, tokens, options);
+    drain();
+    EXPECT_EQ(client.output, continuation(prompt, tokens));
+    const size_t count = std::accumulate(model.steps.begin(), model.steps.end(), size_t{0}) - (tokens - 1);
+    EXPECT_EQ(count, prompt.size() - client.result.value_or(Generation()).cached_tokens);
+    return count;
+  }
+
+ private:
+  MemoryPlan plan_;
+
+ public:
+  std::vector<Token> poisoned;
+  std::deque<Client> clients;
+  TokenModel model;
+  KvCache kv;
+  Scheduler scheduler;
+};
+
+TEST(Scheduler, ALongPromptSharesItsStepsWithStreamsAndShortPrompts) {
+  Rig rig;
+  const auto& stream = rig.submit(text(10, 1), 500);
+  rig.scheduler.step();
+  const auto& long_prompt = rig.submit(text(3000, 2), 1);
+  rig.scheduler.step();
+  const auto& short_prompt = rig.submit(text(12, 3), 1);
+  rig.scheduler.step();
+  EXPECT_TRUE(short_prompt.result);
+  while (!long_prompt.result) rig.scheduler.step();
+  EXPECT_EQ(stream.output.size(), rig.model.steps.size());
+  EXPECT_LE(std::ranges::max(rig.model.steps), 128);
+}
+
+TEST(Scheduler, APreemptedJobLosesNothing) {
+  Rig rig({.context = 512, .kv_tokens = 640});
+  for (unsigned i = 0; i < 6; ++i) rig.submit(text(40 + i, i), 400);
+  rig.drain();
+  EXPECT_GT(rig.scheduler.load().preemptions, 0);
+  for (const auto& client : rig.clients) EXPECT_EQ(client.output, continuation(client.prompt, 400));
+}
+
+TEST(Scheduler, APromptWaitsUntilItsPagesAreFree) {
+  Rig rig({.context = 1024, .kv_tokens = 1024});
+  rig.submit(text(700, 1), 20);
+  const auto& second = rig.submit(text(700, 2), 20);
+  rig.scheduler.step();
+  EXPECT_EQ(rig.scheduler.load().running, 1);
+  EXPECT_EQ(rig.scheduler.load().waiting, 1);
+  rig.drain();
+  EXPECT_EQ(rig.scheduler.load().preemptions, 0);
+  EXPECT_EQ(second.output.size(), 20);
+}
+
+TEST(Scheduler, CancellingFreesPagesInTheQueueInPrefillAndInDecoding) {
+  Rig rig({.sequences = 2});
+  rig.submit(text(10, 1), 500);
+  rig.submit(text(3000, 2), 500);
+  rig.submit(text(10, 3), 500);
+  for (int i = 0; i < 3; ++i) rig.scheduler.step();
+  EXPECT_GT(rig.scheduler.load().pages_in_use, 0);
+  for (auto& client : rig.clients) client.cancel = true;
+  EXPECT_FALSE(rig.scheduler.step());
+  for (const auto& client : rig.clients) EXPECT_EQ(client.result.value_or(Generation()).finish, Finish::cancelled);
+  EXPECT_EQ(rig.scheduler.load().pages_in_use, 0);
+}
+
+TEST(Scheduler, OneJobsFailureLeavesTheOthersAlone) {
+  Rig rig;
+  rig.poisoned = text(20, 1) + continuation(text(20, 1), 3);
+  const auto& failing = rig.submit(text(20, 1), 10);
+  const auto& other = rig.submit(text(20, 2), 10);
+  rig.drain();
+  EXPECT_THAT([&] { std::rethrow_exception(failing.result.value_or(Generation()).error); }, fails_with("not a finite"));
+  EXPECT_EQ(other.output, continuation(other.prompt, 10));
+  EXPECT_EQ(rig.scheduler.load().pages_in_use, 0);
+}
+
+TEST(PrefixCache, ResumesAtTheToken) {
+  for (const size_t window : {size_t{0}, size_t{128}}) {
+    Rig rig({.window = window});
+    const std::vector<Token> prompt = text(1001, 1);
+    EXPECT_EQ(rig.computed(prompt, 50), 1001);
+    EXPECT_EQ(rig.computed(prompt, 50), 1);
+    EXPECT_EQ(rig.computed(prompt + continuation(prompt, 50) + text(7, 2), 5), 8);
+  }
+}
+
+TEST(PrefixCache, RewindsPastReasoningThatIsFarLongerThanItsPoolOfWindows) {
+  Rig rig({.context = 32768, .kv_tokens = 32768, .sequences = 1});
+  std::vector<Token> prompt = text(500, 0);
+  rig.computed(prompt, 1);
+  for (unsigned turn = 1; turn < 4; ++turn) {
+    prompt = prompt + text(100, turn);
+    EXPECT_LE(rig.computed(prompt, rig.kv.pages().sliding * kPageTokens + 100), 100);
+  }
+}
+
+TEST(PrefixCache, KeepsTheWindowAtALandmark) {
+  for (const bool marked : {true, false}) {
+    Rig rig({.context = 16384, .sequences = 1});
+    rig.computed(text(1000, 1) + text(9000, 2), 1, {.landmarks = std::vector<size_t>(marked ? 1 : 0, 1000)});
+    EXPECT_EQ(rig.computed(text(1000, 1) + text(10, 3), 1), marked ? 10 : 1010);
+  }
+}
+
+TEST(PrefixCache, PartitionsShareNothing) {
+  Rig rig;
+  for (const size_t size : {size_t{20}, size_t{200}}) {
+    const std::vector<Token> prompt = text(size, static_cast<unsigned>(size));
+    EXPECT_EQ(rig.computed(prompt, 2, {.partition = "a"}), size);
+    EXPECT_EQ(rig.computed(prompt, 2, {.partition = "b"}), size);
+    EXPECT_EQ(rig.computed(prompt, 2, {.partition = "a"}), 1);
+  }
+}
+
+TEST(PrefixCache, JobsThatStartTogetherComputeTheirCommonStartOnce) {
+  Rig rig;
+  for (unsigned i = 0; i < 5; ++i) rig.submit(text(1000, 9) + text(10, i), 1);
+  rig.drain();
+  EXPECT_LT(std::accumulate(rig.model.steps.begin(), rig.model.steps.end(), size_t{0}), 1000 + 5 * (10 + kPageTokens));
+}
+
+// Prompts branch off earlier texts anywhere, in pools so small that jobs wait, are preempted and evict each other.
+void simulate(unsigned seed) {
+  std::mt19937 random(seed);
+  const auto below = [&](size_t limit) { return static_cast<size_t>(random() % limit); };
+  Rig rig({.window = std::array<size_t, 4>{0, 20, 64, 128}[seed % 4],
+           .context = 400,
+           .kv_tokens = 400 + below(800),
+           .sequences = 1 + below(8),
+           .step_tokens = 8 + below(200),
+           .memory_pages = seed % 3 == 0 ? size_t{130} : 1000});
+  for (int step = 0; step < 400; ++step) {
+    if (below(6) == 0) {
+      const auto* parent = rig.clients.empty() ? nullptr : &rig.clients[below(rig.clients.size())];
+      std::vector<Token> prompt = parent != nullptr ? parent->prompt + parent->output : std::vector<Token>();
+      prompt.resize(std::min({prompt.size(), below(500), size_t{250}}));
+      prompt = prompt + text(1 + below(80), static_cast<unsigned>(random()));
+      rig.submit(prompt, below(70), {.partition = below(8) == 0 ? "other" : "", .landmarks = {below(prompt.size())}});
+    }
+    if (!rig.clients.empty() && below(10) == 0) rig.clients[below(rig.clients.size())].cancel = true;
+    rig.scheduler.step();
+  }
+  rig.drain();
+  for (const auto& client : rig.clients) {
+    const Generation result = client.result.value_or(Generation{Finish::failed});
+    ASSERT_TRUE(result.finish == Finish::max_tokens || (result.finish == Finish::cancelled && client.cancel));
+    ASSERT_EQ(client.output, continuation(client.prompt, result.generated_tokens));
+  }
+  const SchedulerLoad load = rig.scheduler.load();
+  EXPECT_EQ(load.waiting + load.running + load.pages_in_use, 0);
+  EXPECT_EQ(rig.kv.pages_in_use().full, load.pages_cached);
+}
+
+TEST(Scheduler, RandomArrivalsAndCancellationsChangeNoToken) {
+  for (unsigned seed = 0; seed < 24; ++seed) {
+    SCOPED_TRACE(seed);
+    simulate(seed);
+  }
+}
+
+}  // namespace
+}  // namespace tetrad

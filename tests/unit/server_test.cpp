@@ -1,0 +1,72 @@
+#include <thread>
+
+#include "chat/stop_strings.h"
+#include "server/http/address.h"
+#include "server/store.h"
+#include "support.h"
+
+namespace tetrad::server {
+namespace {
+
+TEST(Store, DropsWhatWasUsedLongestAgo) {
+  Store<int> store(35'000, std::chrono::hours(1));
+  for (const char* id : {"a", "b", "c"}) store.put({0, id}, std::make_shared<int>(*id), 10'000);
+  EXPECT_EQ(*store.get({0, "a"}), 'a');
+  store.put({0, "d"}, std::make_shared<int>(), 10'000);
+  EXPECT_FALSE(store.get({0, "b"}));
+  EXPECT_TRUE(store.get({0, "a"}) && store.get({0, "c"}) && store.get({0, "d"}));
+  EXPECT_FALSE(store.get({1, "a"}));
+}
+
+TEST(Store, AValueThatCannotFitPushesNothingOut) {
+  Store<int> store(35'000, std::chrono::hours(1));
+  store.put({0, "a"}, std::make_shared<int>(), 10'000);
+  store.put({0, "huge"}, std::make_shared<int>(), 40'000);
+  EXPECT_TRUE(store.get({0, "a"}));
+  EXPECT_FALSE(store.get({0, "huge"}));
+}
+
+TEST(Store, DropsWhatIsTooOld) {
+  Store<int> store(35'000, std::chrono::milliseconds(1));
+  store.put({0, "a"}, std::make_shared<int>(), 1);
+  std::this_thread::sleep_for(std::chrono::milliseconds(3));
+  EXPECT_FALSE(store.get({0, "a"}));
+}
+
+TEST(Address, HostsAndPaths) {
+  EXPECT_EQ(host_of("LocalHost:8080"), "localhost");
+  EXPECT_EQ(host_of("[::1]:8080"), "::1");
+  EXPECT_EQ(host_of("::1"), "::1");
+  EXPECT_EQ(host_of("localhost:80.example.org"), "localhost:80.example.org");
+  EXPECT_TRUE(is_loopback("127.0.0.2"));
+  EXPECT_FALSE(is_loopback("127.example.org"));
+  EXPECT_EQ(path_of("//v1/models/a%2Fb%3a/?beta=true"), "/v1/models/a/b:");
+  EXPECT_EQ(path_of("/100%/%4"), "/100%/%4");
+}
+
+TEST(StopStrings, AnySplitOfATextEndsAtTheSamePlace) {
+  std::mt19937 random(1);
+  const auto word = [&](size_t most) {
+    std::string text(1 + random() % most, 'a');
+    for (char& c : text) c = "abc"[random() % 3];
+    return text;
+  };
+  for (int round = 0; round < 3000; ++round) {
+    const std::vector<std::string> stops = {word(6), word(6)};
+    const std::string text = word(30);
+    // The stop string that is complete first counts, and the longer of two.
+    size_t end = text.size();
+    for (size_t size = 1; size <= text.size() && end == text.size(); ++size) {
+      for (const std::string& stop : stops)
+        end = text.substr(0, size).ends_with(stop) ? std::min(end, size - stop.size()) : end;
+    }
+    StopStrings filter(stops);
+    std::string passed;
+    for (size_t at = 0, size = 0; at < text.size() && !filter.found(); at += size)
+      passed += filter.push(text.substr(at, size = 1 + random() % 8));
+    ASSERT_EQ(passed + filter.flush(), text.substr(0, end)) << text << " " << stops[0] << " " << stops[1];
+  }
+}
+
+}  // namespace
+}  // namespace tetrad::server
