@@ -38,10 +38,12 @@ python:
 	@cmp -s tests/requirements.txt "$(VENV)/requirements.txt" || { \
 	  python3 -m venv "$(VENV)" && "$(VENV)/bin/pip" install --progress-bar off -r tests/requirements.txt && \
 	  cp tests/requirements.txt "$(VENV)/requirements.txt"; }
+	@tools/unpack-nginx.sh "$(VENV)/bin"
 
 test: unit-tests python
 	$(BUILD)/tetrad_tests --gtest_brief=1
 	"$(VENV)/bin/pytest" $(ARGS_PYTEST)
+	tools/isolated.sh TETRAD_BINARY="$(TETRAD_BINARY)" "$(VENV)/bin/pytest" tests/clients
 
 test-all: test test-sanitizers test-processors
 
@@ -51,6 +53,7 @@ test-sanitizers: python
 	TETRAD_BINARY=$(CURDIR)/build-address/tetrad "$(VENV)/bin/pytest" -m "not heavy"
 	$(MAKE) unit-tests BUILD=build-thread CMAKE_FLAGS=-DTETRAD_SANITIZE=thread
 	setarch -R build-thread/tetrad_tests --gtest_brief=1
+	TETRAD_BINARY=$(CURDIR)/build-thread/tetrad setarch -R "$(VENV)/bin/pytest" -m "not heavy" -k test_server
 
 # The same binary on an emulated x86-64 processor that has no AVX.
 test-processors: unit-tests
