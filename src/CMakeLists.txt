@@ -23,10 +23,8 @@ tetrad_folder(tokenizer PUBLIC tetrad_checkpoint PRIVATE simdjson::simdjson PkgC
 
 tetrad_folder(backend GLOB backend/host/*.cpp backend/reference/*.cpp backend/cpu/*.cpp backend/cpu/portable/*.cpp
   PUBLIC tetrad_checkpoint)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(tetrad_backend PRIVATE backend/cpu/avx2/kernels.cpp)
-  set_property(SOURCE backend/cpu/avx2/kernels.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
-endif()
+include(backend/cpu/instruction_sets.cmake)
+add_instruction_sets(tetrad_backend)
 
 tetrad_folder(model PUBLIC tetrad_backend)
 tetrad_folder(grammar PUBLIC tetrad_tokenizer PRIVATE PkgConfig::UTF8PROC)
@@ -46,5 +44,6 @@ install(TARGETS tetrad)
 
 target_compile_options(tetrad_backend PRIVATE $<$<CONFIG:Release>:-O3>)
 set_property(SOURCE checkpoint/dtype.cpp checkpoint/tensor_table.cpp checkpoint/synthetic.cpp engine/sampler.cpp
+  engine/adjusted_logits.cpp
   APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 set_property(SOURCE cli/main.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/batch.h"
+#include "base/numa.h"
 #include "checkpoint/weight.h"
 
 namespace tetrad {
@@ -91,7 +92,8 @@ struct HeadNorms {
 
 struct BackendOptions {
   size_t threads = 1;
-  size_t max_tokens = 1;  // in one step
+  size_t max_tokens = 1;        // in one step
+  std::vector<NumaNode> nodes;  // that share the threads and the weights
 };
 
 struct MemoryUse {
@@ -103,6 +105,18 @@ struct MemoryUse {
 struct OpTime {
   std::string name;
   double seconds = 0;
+  size_t calls = 0;
+  // The least that the calls had to read and multiply, and the time that the hardware would need for that.
+  size_t bytes = 0;
+  size_t products = 0;
+  double limit_seconds = 0;
+  size_t experts = 0;  // the distinct ones of each call, summed
+};
+
+// Zero where a back end does not know.
+struct HardwareLimits {
+  double read_bytes_per_second = 0;
+  double products_per_second = 0;  // of the fastest kind
 };
 
 // Where a model's weights live and its ops run. Use one in three stages, from one thread:
@@ -122,6 +136,7 @@ class Backend {
   virtual const Floats* declare_floats(WeightPtr weight) = 0;
   virtual const Embedding* declare_embedding(WeightPtr weight) = 0;
   virtual const Linear* declare_linear(const LinearWeights& weights) = 0;
+  virtual const Linear* declare_head(WeightPtr weight) { return declare_linear({std::move(weight), nullptr}); }
   virtual const Mlp* declare_mlp(const MlpWeights& weights) = 0;
   virtual Routes* declare_routes(size_t experts_per_token) = 0;
   virtual KvLayer* declare_kv_layer(const AttentionShape& shape) = 0;
@@ -143,6 +158,13 @@ class Backend {
   virtual void rotations(Tensor out, const Rope& rope, const Batch& batch) = 0;
   virtual void linear(Tensor out, const Normed& in, const Linear& linear) = 0;
   virtual void output_head(Tensor logits, const Normed& in, const Linear& head) = 0;
+  // Whether a screen would be faster than the head, for this many rows. Only then may the next two be used.
+  virtual bool screens(const Linear& /*head*/, size_t /*rows*/) const { return false; }
+  // Gives a bound above each logit.
+  virtual void screen_head(Tensor /*logits*/, const Normed& /*in*/, const Linear& /*head*/) {}
+  // Gives some groups of one row what `output_head` would have, also in what `read` returned.
+  virtual void rescore(Tensor /*logits*/, const Normed& /*in*/, const Linear& /*head*/, size_t /*row*/,
+                       std::span<const uint32_t> /*groups*/) {}
   // Rotates the queries and keys in place, and stores the keys and values.
   virtual void rotate_and_store(Tensor qkv, KvLayer& kv, Tensor rotations, const HeadNorms& norms,
                                 const Batch& batch) = 0;
@@ -159,6 +181,8 @@ class Backend {
 
   // The time in each kind of op since the last call.
   virtual std::vector<OpTime> take_profile() = 0;
+  // Takes a second or two, after `load`. From then on the profile has each op's limit.
+  virtual HardwareLimits measure_limits() { return {}; }
 };
 
 }  // namespace tetrad

@@ -12,6 +12,9 @@ namespace tetrad {
 constexpr size_t kPageTokens = 32;
 using PageId = uint32_t;
 
+// After a screened output head, logits are made exact in groups of this many tokens.
+constexpr size_t kScreenGroup = 64;
+
 // One value for the pool of the full-attention layers, and one for that of the sliding layers.
 template <class T>
 struct PerPool {
@@ -42,6 +45,7 @@ struct BatchLayout {
   size_t outputs = 0;
   std::vector<Span> spans;  // in row order
   std::vector<PageId> pages;
+  bool screened = false;  // bounds above the logits will do
 };
 
 }  // namespace tetrad

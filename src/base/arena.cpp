@@ -10,11 +10,6 @@
 #include "base/text.h"
 
 namespace tetrad {
-namespace {
-
-constexpr size_t kHugePageBytes = size_t{2} << 20;
-
-}  // namespace
 
 Arena::~Arena() {
   if (mapping_ != nullptr) munmap(mapping_, size_bytes_ + kHugePageBytes);

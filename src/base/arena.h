@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 namespace tetrad {
+
+constexpr size_t kHugePageBytes = size_t{2} << 20;
 
 // One mapping of zeroed memory, on huge pages where the system has them. Regions are reserved first, so that the
 // total is known before anything is taken, and become usable after `map`. A page costs memory once it is written.
@@ -33,6 +36,7 @@ class Arena {
   Region reserve(size_t size_bytes);
   size_t size_bytes() const { return size_bytes_; }
   void map();
+  std::span<const std::byte> memory() const { return {start_, size_bytes_}; }
 
  private:
   size_t size_bytes_ = 0;

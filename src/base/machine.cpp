@@ -1,7 +1,9 @@
 #include "base/machine.h"
 
-#include <sched.h>
 #include <sys/resource.h>
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
 
 #include <algorithm>
 #include <cstdlib>
@@ -12,6 +14,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/numa.h"
 #include "base/numbers.h"
 #include "base/text.h"
 
@@ -85,18 +88,12 @@ MemoryBudget available_memory(const fs::path& root) {
 }
 
 size_t default_threads(const fs::path& root) {
-  size_t threads = std::thread::hardware_concurrency();
-#ifdef __linux__
-  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-    std::set<size_t> cores;  // each known by its first hardware thread
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-      if (!CPU_ISSET(cpu, &allowed)) continue;
-      const fs::path siblings = root / fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu);
-      cores.insert(read_number(siblings).value_or(cpu));
-    }
-    threads = cores.size();
+  std::set<size_t> cores;  // each known by its first hardware thread
+  for (const size_t cpu : allowed_cpus()) {
+    const fs::path siblings = root / fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu);
+    cores.insert(read_number(siblings).value_or(cpu));
   }
-#endif
+  size_t threads = cores.empty() ? std::thread::hardware_concurrency() : cores.size();
   for (const fs::path& group : control_groups(root, "cpu")) {
     const bool version_2 = fs::exists(group / "cpu.max");
     const auto quota = read_number(group / (version_2 ? "cpu.max" : "cpu.cfs_quota_us"));
@@ -104,6 +101,14 @@ size_t default_threads(const fs::path& root) {
     if (quota && period > 0U) threads = std::min(threads, ceil_div(*quota, *period));
   }
   return std::max<size_t>(threads, 1);
+}
+
+ArmFeatures arm_features() {
+#if defined(__aarch64__) && defined(__linux__)
+  return {(getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0};
+#else
+  return {};
+#endif
 }
 
 std::optional<std::string> environment(const char* name) {

@@ -20,6 +20,12 @@ MemoryBudget available_memory(const fs::path& root = "/");
 // One thread for each physical core that this process may run on, within its container's CPU quota.
 size_t default_threads(const fs::path& root = "/");
 
+struct ArmFeatures {
+  bool dot_product = false;
+  bool i8mm = false;
+};
+ArmFeatures arm_features();
+
 // An environment variable, unless it is unset or empty.
 std::optional<std::string> environment(const char* name);
 

@@ -29,9 +29,14 @@ bool spin(const Done& done) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(size_t threads) : shares_(threads) {
+ThreadPool::ThreadPool(size_t threads, std::span<const NumaNode> nodes) : shares_(threads) {
   try {
-    for (size_t thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
+    for (size_t thread = 1; thread < threads; ++thread) {
+      workers_.emplace_back([this, thread, node = nodes.empty() ? NumaNode() : nodes[thread * nodes.size() / threads]] {
+        if (!node.cpus.empty()) keep_thread_on(node);
+        serve(thread);
+      });
+    }
   } catch (const std::system_error& error) {
     stop();
     fail("cannot start {} threads ({}); lower --threads", threads, error.what());

@@ -7,13 +7,16 @@
 #include <thread>
 #include <vector>
 
+#include "base/numa.h"
+
 namespace tetrad {
 
 // Threads that spin between jobs, because a decode step is a few hundred jobs of under a millisecond each, and sleep
 // once the jobs stop coming. One thread submits jobs and works on them too.
 class ThreadPool {
  public:
-  explicit ThreadPool(size_t threads);
+  // The threads are spread over `nodes` in order, all but the submitter's, which is left where it is.
+  explicit ThreadPool(size_t threads, std::span<const NumaNode> nodes = {});
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();

@@ -58,9 +58,10 @@ Answer::Answer(const ChatModel& model, Scheduler& scheduler, Turn turn, const Co
   outcome_.generation.prompt_tokens = turn.prompt.size();
   Job job{std::move(turn.prompt), std::move(turn.options)};
   job.options.cancel = &mailbox_->cancelled();
-  job.on_token = [mailbox = mailbox_, top = options.top_logprobs](Token token, std::span<const float> logits,
+  job.options.reads_logits = scores_;
+  job.on_token = [mailbox = mailbox_, top = options.top_logprobs](Token token, Logits& logits,
                                                                   const Generation& so_far) {
-    mailbox->post({so_far, {token, top ? compute_logprobs(logits, token, *top) : Logprobs()}});
+    mailbox->post({so_far, {token, top ? compute_logprobs(logits.exact(), token, *top) : Logprobs()}});
   };
   job.on_finish = [mailbox = mailbox_](const Generation& generation) {
     mailbox->post({.generation = generation, .ends = true});

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "base/numbers.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
@@ -11,6 +11,7 @@
 #include "checkpoint/synthetic.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/profile.h"
 #include "engine/open_model.h"
 
 namespace tetrad::cli {
@@ -19,9 +20,12 @@ namespace {
 struct Rates {
   double prefill = 0;
   double decode = 0;
+  std::vector<OpTime> prefill_ops;
+  std::vector<OpTime> decode_ops;
 };
 
-// Feeds seeded random tokens, as llama-bench does, so that no sequence routes like another.
+// Feeds seeded random tokens, as llama-bench does, so that no sequence routes like another. Decoding also samples a
+// token, at temperature 1, since that decides how much of the output head is computed.
 class Workload {
  public:
   Workload(Engine& engine, const BenchArguments& arguments) : engine_(engine), arguments_(arguments) {}
@@ -38,9 +42,9 @@ class Workload {
     engine_.backend().take_profile();
     Rates rates;
     rates.prefill = rate(arguments_.prompt, [&] { prefill(sequences, arguments_.prompt); });
-    log_profile(engine_.backend(), "prefill");
+    rates.prefill_ops = engine_.backend().take_profile();
     rates.decode = rate(arguments_.generate, [&] { decode(sequences); });
-    log_profile(engine_.backend(), "decode");
+    rates.decode_ops = engine_.backend().take_profile();
     return rates;
   }
 
@@ -61,7 +65,8 @@ class Workload {
       const std::vector<Token> tokens = random_tokens(sequences.size());
       std::vector<Feed> feeds;
       for (size_t i = 0; i < sequences.size(); ++i) feeds.push_back({&sequences[i], std::span(tokens).subspan(i, 1)});
-      engine_.step(feeds);
+      std::vector<Logits> logits = engine_.step_to_sample(feeds);
+      for (size_t i = 0; i < sequences.size(); ++i) sampler_.sample(logits[i], {sequences[i].tokens()});
     }
   }
 
@@ -74,6 +79,7 @@ class Workload {
 
   Engine& engine_;
   const BenchArguments& arguments_;
+  Sampler sampler_{{}};
   uint64_t drawn_ = 0;
 };
 
@@ -91,6 +97,7 @@ size_t peak_memory_bytes() {
 }  // namespace
 
 void bench(const BenchArguments& arguments) {
+  const Stopwatch since_start;
   const bool synthetic = !arguments.synthetic.empty();
   Checkpoint checkpoint = synthetic ? synthetic_checkpoint(synthetic_config(arguments.synthetic))
                                     : open_model(arguments.model, arguments.engine);
@@ -109,20 +116,34 @@ void bench(const BenchArguments& arguments) {
   const double load_seconds = loading.seconds();
   Workload workload(engine, arguments);
   workload.warm_up();
+  const double first_token_seconds = since_start.seconds();
+  const HardwareLimits limits = arguments.profile ? engine.backend().measure_limits() : HardwareLimits();
+  const bool has_limits = limits.read_bytes_per_second > 0;
   std::vector<Rates> runs(arguments.repeat);
   for (Rates& rates : runs) rates = workload.measure();
   const double prefill = median(runs, &Rates::prefill);
   const double decode = median(runs, &Rates::decode);
 
   if (arguments.json) {
-    print(fmt::format(R"({{"model": {}, "device": {}, "threads": {}, "prompt": {}, "generate": {}, "depth": {}, )"
-                      R"("batch": {}, "load_seconds": {:.3f}, "prefill_tokens_per_second": {:.3f}, )"
-                      R"("decode_tokens_per_second": {:.3f}, "peak_memory_bytes": {}}})"
-                      "\n",
-                      json_string(name), json_string(engine.backend().describe()), engine.threads(), arguments.prompt,
-                      arguments.generate, arguments.depth, arguments.batch, load_seconds, prefill, decode,
-                      peak_memory_bytes()));
-    return;
+    JsonObject report{{"model", name},
+                      {"device", engine.backend().describe()},
+                      {"threads", engine.threads()},
+                      {"prompt", arguments.prompt},
+                      {"generate", arguments.generate},
+                      {"depth", arguments.depth},
+                      {"batch", arguments.batch},
+                      {"load_seconds", load_seconds},
+                      {"first_token_seconds", first_token_seconds},
+                      {"prefill_tokens_per_second", prefill},
+                      {"decode_tokens_per_second", decode},
+                      {"peak_memory_bytes", peak_memory_bytes()}};
+    if (has_limits)
+      report.add("read_bytes_per_second", limits.read_bytes_per_second)
+          .add("products_per_second", limits.products_per_second);
+    if (arguments.profile)
+      report.add("prefill_ops", profile_json(runs.back().prefill_ops))
+          .add("decode_ops", profile_json(runs.back().decode_ops));
+    return print(report.text() + "\n");
   }
   print(fmt::format("model    {}\ndevice   {}\nload     {:.2f} s\n", printable(name), engine.backend().describe(),
                     load_seconds));
@@ -134,6 +155,12 @@ void bench(const BenchArguments& arguments) {
   print_rate("prefill", prefill, arguments.prompt, arguments.depth);
   print_rate("decode", decode, arguments.generate, arguments.depth + arguments.prompt);
   print(fmt::format("memory   {} at the peak\n", format_bytes(peak_memory_bytes())));
+  if (has_limits) {
+    print(fmt::format("limits   {:.1f} GB/s from memory, {:.0f} G multiply-adds a second\n",
+                      limits.read_bytes_per_second / 1e9, limits.products_per_second / 1e9));
+  }
+  if (arguments.profile)
+    print(profile_table("prefill", runs.back().prefill_ops) + profile_table("decode", runs.back().decode_ops));
 }
 
 }  // namespace tetrad::cli

@@ -71,6 +71,7 @@ struct BenchArguments {
   size_t depth = 0;
   size_t batch = 1;
   size_t repeat = 1;
+  bool profile = false;
   bool json = false;
   EngineOptions engine;
 };

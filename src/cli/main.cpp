@@ -87,6 +87,15 @@ CLI::Option* add_model(CLI::App& command, std::string& model) {
       ->type_name("");
 }
 
+void add_off_switch(CLI::App& command, const std::string& flag, bool& enabled, const std::string& help) {
+  command.add_flag_function(
+      flag, [&](int64_t count) { enabled = count <= 0; }, help);
+}
+
+void add_screen_switch(CLI::App& command, EngineOptions& options) {
+  add_off_switch(command, "--no-screen", options.screen, "Compute every logit exactly, not only those that can win");
+}
+
 void add_engine_options(CLI::App& command, EngineOptions& options) {
   one_of(command.add_option("--device", options.device, "Where the model runs; reference is slow, plain float32"),
          device_names());
@@ -140,6 +149,8 @@ void add_answer_options(CLI::App& command, AnswerArguments& arguments) {
                      "Stop after N tokens, reasoning included");
   command.add_flag("--no-enforce", arguments.no_enforce,
                    "Let the model write anything: tools, schema and budget are then only asked for");
+  add_off_switch(command, "--no-speculate", arguments.engine.speculate, "Do not draft tokens from repeated text");
+  add_screen_switch(command, arguments.engine);
   add_engine_options(command, arguments.engine);
   add_sampling_options(command, arguments.sampling);
 }
@@ -288,7 +299,9 @@ class CommandLine {
     add_number<size_t>(command, "--depth", bench_.depth, 0, kMaxContext, "Tokens already in the context. Default: 0");
     add_number<size_t>(command, "--batch", bench_.batch, 1, 4096, "Sequences at once; rates are their sum. Default: 1");
     add_number<size_t>(command, "--repeat", bench_.repeat, 1, 1000, "Report the median of N runs. Default: 1");
+    command.add_flag("--profile", bench_.profile, "Show each op's time beside the hardware's limit for it");
     command.add_flag("--json", bench_.json, "Print one JSON object");
+    add_screen_switch(command, bench_.engine);
     add_engine_options(command, bench_.engine);
   }
 

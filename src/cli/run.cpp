@@ -147,6 +147,7 @@ class Run {
       if (warned_.insert(warning).second) log_line(LogLevel::warning, warning);
     }
     engine_.check_tokens(turn.prompt);
+    turn.options.reads_logits = arguments_.logprobs.has_value();
     return turn;
   }
 
@@ -159,11 +160,11 @@ class Run {
       append(event, reply);
       if (!arguments_.json) printer.print(event);
     });
-    const OnToken on_token = [&](Token token, std::span<const float> logits) {
+    const OnToken on_token = [&](Token token, Logits& logits) {
       if (std::exchange(first, false)) log_profile(engine_.backend(), "prefill");
       if (arguments_.logprobs)
         logprob_lines.push_back(
-            logprob_line(token, compute_logprobs(logits, token, *arguments_.logprobs), model_.tokenizer()));
+            logprob_line(token, compute_logprobs(logits.exact(), token, *arguments_.logprobs), model_.tokenizer()));
       reader.push(token);
     };
     const Generation generation = generate(scheduler_, turn.prompt, turn.options, on_token);
@@ -172,6 +173,8 @@ class Run {
     if (arguments_.json) print(json_line(reply, generation));
     for (const std::string& line : logprob_lines) log_line(LogLevel::info, line);
     log_profile(engine_.backend(), "decode");
+    log(LogLevel::debug, "speculation: {} of {} drafted tokens were accepted", generation.accepted_tokens,
+        generation.drafted_tokens);
     if (generation.finish == Finish::context_full) {
       log(LogLevel::warning, "the answer was cut short: it filled the context of {} tokens", engine_.context());
     }

@@ -14,10 +14,11 @@ Decoder::Decoder(const GenerationOptions& options, size_t prompt_size, size_t co
   if (options.grammar) guide_.emplace(options.grammar, options.thinking_budget, limit_);
 }
 
-std::optional<Token> Decoder::next(std::span<const float> logits, std::span<const Token> tokens) {
+std::optional<Token> Decoder::next(Logits& logits, std::span<const Token> tokens) {
   const History history = {tokens, prompt_size_};
   std::optional<Token> token;
   if (limit_ > 0) token = guide_ ? guide_->next(sampler_, logits, history) : sampler_.sample(logits, history);
+  note_screen(logits);
   if (!token) {
     finish_ = Finish::max_tokens;
   } else if (guide_ ? guide_->is_complete() : std::ranges::count(stop_tokens_, *token) > 0) {
@@ -26,6 +27,14 @@ std::optional<Token> Decoder::next(std::span<const float> logits, std::span<cons
     finish_ = at_limit_;
   }
   return token;
+}
+
+// A screen costs half of the head, so it pays while well under half of them fall back.
+void Decoder::note_screen(const Logits& logits) {
+  if (unscreened_tokens_ > 0) --unscreened_tokens_;
+  if (!logits.was_screened()) return;
+  fallback_rate_ += ((logits.is_exact() ? 1 : 0) - fallback_rate_) / 16;
+  if (fallback_rate_ > 0.4 && logits.is_exact()) unscreened_tokens_ = 32;
 }
 
 }  // namespace tetrad

@@ -13,10 +13,15 @@ class Decoder {
   Decoder(const GenerationOptions& options, size_t prompt_size, size_t context);
 
   // Follows `tokens`, which are the prompt and the output so far. With no token, the output has ended.
-  std::optional<Token> next(std::span<const float> logits, std::span<const Token> tokens);
+  std::optional<Token> next(Logits& logits, std::span<const Token> tokens);
   std::optional<Finish> finish() const { return finish_; }
+  // The most tokens that can still follow a text of this size.
+  size_t tokens_left(size_t size) const { return prompt_size_ + limit_ - size; }
+  // False for a while after screens have too often ended in the full head.
+  bool wants_screen() const { return unscreened_tokens_ == 0; }
 
  private:
+  void note_screen(const Logits& logits);
   std::vector<Token> stop_tokens_;
   size_t prompt_size_;
   size_t limit_;
@@ -24,6 +29,8 @@ class Decoder {
   Sampler sampler_;
   std::optional<Guide> guide_;
   std::optional<Finish> finish_;
+  double fallback_rate_ = 0;
+  size_t unscreened_tokens_ = 0;
 };
 
 }  // namespace tetrad

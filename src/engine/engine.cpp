@@ -12,6 +12,9 @@
 namespace tetrad {
 namespace {
 
+// In one step, for all its streams. More add little even to a perfect copy, and each needs a row of logits.
+constexpr size_t kDraftTokens = 15;
+
 MemoryPlan check_and_plan(const Checkpoint& checkpoint, const Backend& backend, const EngineOptions& options) {
   checkpoint.tensors->check_all_taken();
   return plan_memory({.model = checkpoint.path.string(),
@@ -39,9 +42,13 @@ Engine::Engine(Checkpoint& checkpoint, const EngineOptions& options)
       threads_(options.threads ? *options.threads : default_threads()),
       sequences_(options.sequences),
       chunk_(std::min(options.prefill_chunk, options.context.value_or(config_.context) * sequences_)),
+      draft_tokens_(options.scheduled && options.speculate ? kDraftTokens : 0),
+      screen_(options.screen),
       context_given_(options.context.has_value()),
-      backend_(make_backend(options.device, {.threads = threads_, .max_tokens = std::max(chunk_, sequences_)})),
-      model_(checkpoint, *backend_, {0, config_.layers}, sequences_),
+      backend_(make_backend(options.device, {.threads = threads_,
+                                             .max_tokens = std::max(chunk_, sequences_),
+                                             .nodes = numa_nodes(threads_, allowed_cpus())})),
+      model_(checkpoint, *backend_, {0, config_.layers}, sequences_ + draft_tokens_),
       plan_(check_and_plan(checkpoint, *backend_, options)),
       cache_(plan_.pages, config_.window) {
   const MemoryUse use = backend_->memory_use();
@@ -75,16 +82,33 @@ void Engine::check_tokens(std::span<const Token> tokens, size_t before) const {
 }
 
 std::span<const float> Engine::step(std::span<const Feed> feeds, const std::function<void()>& after_layer) {
+  return step(feeds, false, after_layer);
+}
+
+std::vector<Logits> Engine::step_to_sample(std::span<const Feed> feeds) {
+  const bool screened = screens(KvCache::outputs_of(feeds));
+  const std::span<const float> rows = step(feeds, screened, {});
+  std::vector<Logits> logits;
+  for (size_t row = 0; row < rows.size() / vocabulary(); ++row)
+    logits.push_back(logits_of(rows, row, vocabulary(), screened));
+  return logits;
+}
+
+std::span<const float> Engine::step(std::span<const Feed> feeds, bool screened,
+                                    const std::function<void()>& after_layer) {
   size_t tokens = 0;
   for (const Feed& feed : feeds) {
     check_tokens(feed.tokens, feed.sequence->size());
     tokens += feed.tokens.size();
   }
-  if (tokens > backend_->max_tokens() || feeds.size() > sequences_) {
+  if (tokens > backend_->max_tokens() || feeds.size() > sequences_ ||
+      KvCache::outputs_of(feeds) > sequences_ + draft_tokens_) {
     fail("a step has {} tokens of {} sequences, and the limits are {} and {}", tokens, feeds.size(),
          backend_->max_tokens(), sequences_);
   }
-  const std::span<const float> logits = forward(cache_.begin_step(feeds), after_layer);
+  BatchLayout layout = cache_.begin_step(feeds);
+  layout.screened = screened;
+  const std::span<const float> logits = forward(layout, after_layer);
   for (const Feed& feed : feeds) {
     KvCache::end_step(feed);
     cache_.slide(*feed.sequence);
@@ -98,7 +122,7 @@ std::span<const float> Engine::feed(Sequence& sequence, std::span<const Token> t
   Progress progress("reading the prompt", tokens.size(), Progress::Unit::tokens);
   std::span<const float> logits;
   while (!tokens.empty()) {
-    const Feed chunk{&sequence, tokens.first(std::min(chunk_, tokens.size())), tokens.size() <= chunk_};
+    const Feed chunk{&sequence, tokens.first(std::min(chunk_, tokens.size())), tokens.size() <= chunk_ ? 1U : 0U};
     const double tokens_per_layer = static_cast<double>(chunk.tokens.size()) / static_cast<double>(config_.layers);
     logits = step({&chunk, 1}, [&] { progress.advance(tokens_per_layer); });
     tokens = tokens.subspan(chunk.tokens.size());

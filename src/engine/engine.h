@@ -23,6 +23,8 @@ struct EngineOptions {
   size_t sequences = 1;                // the most that exist at once
   bool scheduled = false;              // they share the KV cache through a Scheduler
   std::optional<size_t> kv_tokens;     // for all of a scheduler's sequences together
+  bool speculate = true;               // under a scheduler
+  bool screen = true;                  // the output head, where only the choice of a token is wanted
 
   MemoryBudget memory_budget() const;
 };
@@ -42,29 +44,37 @@ class Engine final : public Stepper {
   Backend& backend() { return *backend_; }
   KvCache& cache() { return cache_; }
   SchedulerLimits limits() const {
-    return {context(), vocabulary(), config_.layers, plan_.sequences, backend_->max_tokens()};
+    return {context(), vocabulary(), config_.layers, plan_.sequences, backend_->max_tokens(), draft_tokens_};
   }
 
   std::span<const float> forward(const BatchLayout& layout, const std::function<void()>& after_layer) override {
     return model_.forward(layout, {}, after_layer);
   }
   void copy_page(PerPool<PageId> from, PerPool<PageId> to) override { backend_->copy_page(from, to); }
+  bool screens(size_t outputs) const override { return screen_ && model_.screens(outputs); }
+  void rescore(size_t row, std::span<const uint32_t> groups) override { model_.rescore(row, groups); }
 
   // Throws unless the model has these tokens, and they fit into the context after `before` others.
   void check_tokens(std::span<const Token> tokens, size_t before = 0) const;
 
-  // One forward pass over at most `prefill_chunk` tokens of different sequences. Returns a row of logits for each feed
-  // that wants one, valid until the next step. If it throws, the sequences are as they were.
+  // One forward pass over at most `prefill_chunk` tokens of different sequences. Returns a row of logits for each
+  // output of each feed, valid until the next step. If it throws, the sequences are as they were.
   std::span<const float> step(std::span<const Feed> feeds, const std::function<void()>& after_layer = {});
+  // The same, for logits that tokens will only be chosen from.
+  std::vector<Logits> step_to_sample(std::span<const Feed> feeds);
 
   // Any number of tokens of one sequence, in as many steps as they take. Returns the logits after the last.
   std::span<const float> feed(Sequence& sequence, std::span<const Token> tokens);
 
  private:
+  std::span<const float> step(std::span<const Feed> feeds, bool screened, const std::function<void()>& after_layer);
+
   ModelConfig config_;
   size_t threads_;
   size_t sequences_;
   size_t chunk_;
+  size_t draft_tokens_;
+  bool screen_;
   bool context_given_;
   std::unique_ptr<Backend> backend_;
   Model model_;

@@ -9,7 +9,7 @@ Generation generate(Scheduler& scheduler, std::vector<Token> prompt, GenerationO
   Generation result;
   std::optional<Progress> progress;
   Job job{std::move(prompt), std::move(options)};
-  job.on_token = [&](Token token, std::span<const float> logits, const Generation&) {
+  job.on_token = [&](Token token, Logits& logits, const Generation&) {
     progress.reset();
     on_token(token, logits);
   };

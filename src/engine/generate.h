@@ -5,7 +5,7 @@
 namespace tetrad {
 
 // Gets each token, a stop token too, with the logits that it was chosen from.
-using OnToken = std::function<void(Token, std::span<const float> logits)>;
+using OnToken = std::function<void(Token, Logits& logits)>;
 
 // Runs one job on this thread, with a status line for a long prompt. Throws if it fails.
 Generation generate(Scheduler& scheduler, std::vector<Token> prompt, GenerationOptions options,

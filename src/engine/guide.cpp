@@ -20,7 +20,7 @@ Guide::Guide(std::shared_ptr<grammar::Grammar> grammar, std::optional<size_t> th
   thinking_budget_ -= std::min(token_limit, answer_room(token_limit) + (ending ? ending->size() : token_limit));
 }
 
-std::optional<Token> Guide::next(Sampler& sampler, std::span<const float> logits, History history) {
+std::optional<Token> Guide::next(Sampler& sampler, Logits& logits, History history) {
   if (generated_ == thinking_budget_ && !steered_) matcher_.hurry();
   // An ending's last token is the stop token, and an output is whole without it.
   const size_t room_after = token_limit_ - ++generated_ + 1;

@@ -18,7 +18,7 @@ class Guide {
   Guide(std::shared_ptr<grammar::Grammar> grammar, std::optional<size_t> thinking_budget, size_t token_limit);
 
   // Nothing if the vocabulary has no token that is allowed.
-  std::optional<Token> next(Sampler& sampler, std::span<const float> logits, History history);
+  std::optional<Token> next(Sampler& sampler, Logits& logits, History history);
 
   bool is_complete() const { return matcher_.is_complete(); }
   // Whether the limit came so close that the output was led to its shortest ending.

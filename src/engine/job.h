@@ -25,6 +25,7 @@ struct GenerationOptions {
   std::shared_ptr<grammar::Grammar> grammar;
   std::optional<size_t> thinking_budget;  // needs a grammar
   bool score_prompt = false;              // the prompt's tokens after the first go to `on_token` too, a step each
+  bool reads_logits = false;              // `on_token` will want them exact, so a screen would be wasted
   const std::atomic<bool>* cancel = nullptr;
 
   // For the prefix cache: who may share this text, and where later prompts are likely to part from it.
@@ -40,6 +41,8 @@ struct Generation {
   size_t prompt_tokens = 0;
   size_t cached_tokens = 0;     // of the prompt
   size_t generated_tokens = 0;  // a stop token included
+  size_t drafted_tokens = 0;
+  size_t accepted_tokens = 0;  // of those
   double queue_seconds = 0;
   double prefill_seconds = 0;
   double decode_seconds = 0;  // for all generated tokens but the first
@@ -51,7 +54,7 @@ struct Job {
   std::vector<Token> prompt;
   GenerationOptions options;
   // Each token, a stop token too, with the logits that it was chosen from. If it throws, the job fails.
-  std::function<void(Token, std::span<const float> logits, const Generation&)> on_token;
+  std::function<void(Token, Logits& logits, const Generation&)> on_token;
   // Exactly once, after the job's pages are released.
   std::function<void(const Generation&)> on_finish;
   // Optional: this many more of the prompt's tokens have been read.

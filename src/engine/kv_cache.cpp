@@ -26,6 +26,12 @@ size_t KvCache::pages_needed(std::span<const Feed> feeds) {
   return needed;
 }
 
+size_t KvCache::outputs_of(std::span<const Feed> feeds) {
+  size_t outputs = 0;
+  for (const Feed& feed : feeds) outputs += feed.outputs;
+  return outputs;
+}
+
 BatchLayout KvCache::begin_step(std::span<const Feed> feeds) {
   const size_t needed = pages_needed(feeds);
   const size_t free_pages = window_ == 0 ? full_.free_pages() : std::min(full_.free_pages(), sliding_.free_pages());
@@ -45,9 +51,9 @@ BatchLayout KvCache::begin_step(std::span<const Feed> feeds) {
     layout.spans.push_back({layout.tokens.size(), count, feed.sequence->size() + first, tables[index]});
     std::ranges::copy(feed.tokens.subspan(first, count), std::back_inserter(layout.tokens));
   };
-  for (size_t i = 0; i < feeds.size(); ++i) add_span(i, feeds[i].tokens.size() - 1, feeds[i].wants_logits ? 1 : 0);
+  for (size_t i = 0; i < feeds.size(); ++i) add_span(i, feeds[i].tokens.size() - feeds[i].outputs, feeds[i].outputs);
   layout.outputs = layout.tokens.size();
-  for (size_t i = 0; i < feeds.size(); ++i) add_span(i, 0, feeds[i].tokens.size() - (feeds[i].wants_logits ? 1 : 0));
+  for (size_t i = 0; i < feeds.size(); ++i) add_span(i, 0, feeds[i].tokens.size() - feeds[i].outputs);
   return layout;
 }
 

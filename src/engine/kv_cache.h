@@ -27,7 +27,7 @@ class Sequence {
 struct Feed {
   Sequence* sequence = nullptr;
   std::span<const Token> tokens;
-  bool wants_logits = true;  // after its last token
+  size_t outputs = 1;  // how many of its last tokens want logits
 };
 
 // The bookkeeping of the paged KV cache. The keys and values themselves are the back end's.
@@ -38,11 +38,13 @@ class KvCache {
 
   // The pages that a step would take from each pool.
   static size_t pages_needed(std::span<const Feed> feeds);
+  static size_t outputs_of(std::span<const Feed> feeds);
 
   // Gives the feeds the pages that they need and lays out their step, with logits in the order of the feeds.
   // If the pages do not suffice, it throws and nothing has changed.
   BatchLayout begin_step(std::span<const Feed> feeds);
-  // Adds a feed's tokens to its sequence, once its step has run.
+  // Adds a feed's tokens to its sequence, once its step has run. Those of its end may be left out, and are then
+  // overwritten by the next step.
   static void end_step(const Feed& feed);
   // Lets go of the sliding layers' pages behind the window.
   void slide(Sequence& sequence) const;

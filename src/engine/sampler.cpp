@@ -5,11 +5,9 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
-#include <unordered_map>
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "grammar/token_index.h"
 
 namespace tetrad {
 namespace {
@@ -21,98 +19,170 @@ constexpr auto kMoreLikely = [](const auto& a, const auto& b) {
   return a.score != b.score ? a.score > b.score : a.token < b.token;
 };
 
-// Floats of one sign order as their bits do, which vectorises where a float maximum does not.
-float highest_of(std::span<const float> values) {
-  const auto flip_negative = [](int32_t bits) { return bits ^ ((bits >> 31) & 0x7fffffff); };
-  int32_t highest = INT32_MIN;
-  for (const float value : values) highest = std::max(highest, flip_negative(std::bit_cast<int32_t>(value)));
-  return std::bit_cast<float>(flip_negative(highest));
-}
+// Turns logits into scores: less the highest, and over the temperature.
+class Scale {
+ public:
+  Scale(const AdjustedLogits& logits, const SamplingOptions& options)
+      : highest_(logits.highest()),
+        inverse_(static_cast<float>(std::min(1 / options.temperature, 1e30))),
+        least_(options.min_p > 0 ? std::log(options.min_p) : -INFINITY) {}
 
-float saturate(double value) { return static_cast<float>(std::clamp(value, -1e30, 1e30)); }
+  float operator()(float logit) const { return (logit - highest_) * inverse_; }
+  bool passes_min_p(float score) const { return score > kHopeless && score >= least_; }
+
+ private:
+  float highest_;
+  float inverse_;
+  double least_;
+};
+
+// A token's score with its noise.
+struct Draw {
+  Token token = 0;
+  double score = -INFINITY;
+};
+
+class Noise {
+ public:
+  Noise(uint64_t seed, size_t position) : key_(mix_bits(mix_bits(seed) ^ position)) {}
+
+  // The noise is -log(-log(1 - u)), which is at most -log(u). That spares nearly every token both logarithms: one that
+  // cannot reach the bar gets no score at all.
+  Draw draw(Token token, float score, double bar) const {
+    const uint64_t bits = bits_of(token);
+    if (score + most_for(bits) < bar) return {token};
+    const double uniform = (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
+    return {token, score - std::log(-std::log1p(-uniform))};
+  }
+
+  double most_among(size_t first, size_t end) const {
+    uint64_t least = UINT64_MAX;
+    for (size_t token = first; token < end; ++token) least = std::min(least, bits_of(static_cast<Token>(token)));
+    return most_for(least);
+  }
+
+ private:
+  uint64_t bits_of(Token token) const { return mix_bits(key_ + static_cast<uint64_t>(token)); }
+  static double most_for(uint64_t bits) { return (std::countl_zero(bits) + 1) * std::numbers::ln2; }
+
+  uint64_t key_;
+};
+
+size_t end_of(size_t group, const AdjustedLogits& logits) {
+  return std::min((group + 1) * kScreenGroup, logits.size());
+}
 
 }  // namespace
 
-void check_finite(std::span<const float> logits) {
-  int32_t largest = 0;
-  for (const float logit : logits) largest = std::max(largest, std::bit_cast<int32_t>(logit) & 0x7fffffff);
-  if (largest < 0x7f800000) return;
-  fail("the model gave a logit that is not a finite number; its weights are probably damaged, so download them again");
+Token Sampler::sample(std::span<const float> exact_logits, History history, std::span<const uint32_t> allowed) {
+  Logits logits(exact_logits);
+  return sample(logits, history, allowed);
 }
 
-SamplingOptions SamplingOptions::defaults(const GenerationConfig& config) {
-  SamplingOptions options;
-  options.temperature = config.temperature.value_or(options.temperature);
-  options.top_k = config.top_k.value_or(options.top_k);
-  options.top_p = config.top_p.value_or(options.top_p);
-  options.min_p = config.min_p.value_or(options.min_p);
-  options.repetition_penalty = config.repetition_penalty.value_or(options.repetition_penalty);
-  return options;
+Token Sampler::sample(Logits& logits, History history, std::span<const uint32_t> allowed) {
+  AdjustedLogits adjusted(logits, options_, history, allowed, storage_);
+  const bool ranked = options_.temperature > 0 && truncates_by_rank(adjusted.size());
+  adjusted.settle_best(ranked ? options_.top_k : 1);
+  if (std::isinf(adjusted.highest())) fail("the logit bias bans every token that is possible here; allow at least one");
+  if (options_.temperature == 0) return adjusted.best();
+  const size_t position = history.tokens.size();
+  if (!ranked && (options_.top_p == 1 || !adjusted.is_exact())) {
+    // The winner among all is also the winner in any nucleus that has it.
+    const Token token = draw_among_all(adjusted, position);
+    if (options_.top_p == 1 || is_surely_in_nucleus(adjusted, token)) return token;
+    adjusted.settle_from(-INFINITY);
+  }
+  return draw_truncated(adjusted, position);
 }
 
-void SamplingOptions::check(size_t vocabulary) const {
-  const auto within = [](std::string_view name, double value, double least, double most) {
-    if (!(value >= least && value <= most)) fail("{} is {}, but must be from {} to {}", name, value, least, most);
+// Groups go in the order of what their scores and noise might add up to, until none is left that could win.
+Token Sampler::draw_among_all(AdjustedLogits& logits, size_t position) const {
+  const Scale scale(logits, options_);
+  const Noise noise(options_.seed, position);
+  const Token likeliest = logits.best();
+  Draw best = noise.draw(likeliest, 0, -INFINITY);
+  const auto best_in = [&](size_t group) {
+    Draw found;
+    for (size_t token = group * kScreenGroup; token < end_of(group, logits); ++token) {
+      const float score = scale(logits[token]);
+      if (!scale.passes_min_p(score)) continue;
+      const Draw next = noise.draw(static_cast<Token>(token), score, best.score);
+      if (kMoreLikely(next, found)) found = next;
+    }
+    return found;
   };
-  within("the temperature", temperature, 0, 100);
-  within("top-p", top_p, 0, 1);
-  within("min-p", min_p, 0, 1);
-  within("the repetition penalty", repetition_penalty, 0.01, 100);
-  within("the presence penalty", presence_penalty, -100, 100);
-  within("the frequency penalty", frequency_penalty, -100, 100);
-  for (const auto& [token, bias] : logit_bias) {
-    within("a token id in the logit bias", token, 0, static_cast<double>(vocabulary - 1));
-    within("a logit bias", bias, -INFINITY, 1e6);
+  const auto consider = [&](const Draw& next) { best = kMoreLikely(next, best) ? next : best; };
+
+  std::vector<std::pair<double, uint32_t>> doubtful;
+  for (uint32_t group = 0; group < logits.groups(); ++group) {
+    const float highest = scale(logits.highest_in(group));
+    if (!scale.passes_min_p(highest) ||
+        highest + noise.most_among(group * kScreenGroup, end_of(group, logits)) < best.score)
+      continue;
+    const Draw found = best_in(group);
+    if (logits.is_settled(group)) {
+      consider(found);
+    } else if (found.score >= best.score) {
+      doubtful.emplace_back(found.score, group);
+    }
   }
+  std::ranges::sort(doubtful);
+  for (size_t batch = 2; !doubtful.empty() && doubtful.back().first >= best.score; batch *= 2) {
+    std::vector<uint32_t> groups;
+    for (; groups.size() < batch && !doubtful.empty() && doubtful.back().first >= best.score; doubtful.pop_back())
+      groups.push_back(doubtful.back().second);
+    logits.settle(groups);
+    for (const uint32_t group : groups) consider(best_in(group));
+  }
+  return best.token;
 }
 
-Token Sampler::sample(std::span<const float> logits, History history, std::span<const uint32_t> allowed) {
-  check_finite(logits);
-  logits_.assign(logits.begin(), logits.end());
-  adjust(history);
-  for (size_t token = 0; !allowed.empty() && token < logits_.size(); ++token) {
-    if (!grammar::allows(allowed, static_cast<Token>(token))) logits_[token] = -INFINITY;
+// It is if the likelier tokens have less than top-p of the probability that is settled, which is less than all.
+bool Sampler::is_surely_in_nucleus(AdjustedLogits& logits, Token token) const {
+  const Scale scale(logits, options_);
+  const Candidate winner = {token, scale(logits[static_cast<size_t>(token)])};
+  if (token == logits.best()) return true;
+  logits.settle_from(logits[static_cast<size_t>(token)]);
+  double likelier = 0;
+  double total = 0;
+  for (size_t group = 0; group < logits.groups(); ++group) {
+    for (size_t other = group * kScreenGroup; logits.is_settled(group) && other < end_of(group, logits); ++other) {
+      const Candidate candidate = {static_cast<Token>(other), scale(logits[other])};
+      const double probability = candidate.score > kHopeless ? std::exp(candidate.score) : 0;
+      total += probability;
+      likelier += kMoreLikely(candidate, winner) ? probability : 0;
+    }
   }
-  const float highest = highest_of(logits_);
-  if (std::isinf(highest)) fail("the logit bias bans every token that is possible here; allow at least one");
-  if (options_.temperature == 0) return static_cast<Token>(std::ranges::find(logits_, highest) - logits_.begin());
+  return likelier < options_.top_p * total * (1 - 1e-9);
+}
 
-  const float inverse = saturate(1 / options_.temperature);
-  candidates_.resize(logits_.size());
+// Only settled groups count: the others have nothing within top-k.
+Token Sampler::draw_truncated(const AdjustedLogits& logits, size_t position) {
+  const Scale scale(logits, options_);
+  candidates_.resize(logits.size());
   size_t count = 0;
-  for (size_t token = 0; token < logits_.size(); ++token) {
-    candidates_[count] = {static_cast<Token>(token), (logits_[token] - highest) * inverse};
-    count += candidates_[count].score > kHopeless ? 1 : 0;
+  for (size_t group = 0; group < logits.groups(); ++group) {
+    if (!logits.is_settled(group) || scale(logits.highest_in(group)) <= kHopeless) continue;
+    for (size_t token = group * kScreenGroup, end = end_of(group, logits); token < end; ++token) {
+      candidates_[count] = {static_cast<Token>(token), scale(logits[token])};
+      count += candidates_[count].score > kHopeless ? 1 : 0;
+    }
   }
   candidates_.resize(count);
-  truncate();
-  return draw(history.tokens.size());
-}
-
-void Sampler::adjust(History history) {
-  for (const auto& [token, bias] : options_.logit_bias) logits_[static_cast<size_t>(token)] += static_cast<float>(bias);
-  if (options_.repetition_penalty == 1 && options_.presence_penalty == 0 && options_.frequency_penalty == 0) return;
-  std::unordered_map<Token, size_t> generated;  // with 0 for the prompt's tokens
-  for (size_t i = 0; i < history.tokens.size(); ++i) generated[history.tokens[i]] += i >= history.prompt_size ? 1 : 0;
-  for (const auto& [token, count] : generated) {
-    float& logit = logits_[static_cast<size_t>(token)];
-    if (std::isinf(logit)) continue;
-    const double penalty =
-        count == 0 ? 0 : options_.presence_penalty + options_.frequency_penalty * static_cast<double>(count);
-    logit = saturate((logit > 0 ? logit / options_.repetition_penalty : logit * options_.repetition_penalty) - penalty);
-  }
-}
-
-void Sampler::truncate() {
-  if (options_.top_k > 0 && options_.top_k < candidates_.size()) {
+  if (truncates_by_rank(count)) {
     std::ranges::nth_element(candidates_, candidates_.begin() + static_cast<ptrdiff_t>(options_.top_k), kMoreLikely);
     candidates_.resize(options_.top_k);
   }
   if (options_.top_p < 1) keep_nucleus();
-  if (options_.min_p > 0) {
-    const double least = std::log(options_.min_p);
-    std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.score < least; });
+
+  const Noise noise(options_.seed, position);
+  Draw best;
+  for (const Candidate& candidate : candidates_) {
+    if (!scale.passes_min_p(candidate.score)) continue;
+    const Draw next = noise.draw(candidate.token, candidate.score, best.score);
+    if (kMoreLikely(next, best)) best = next;
   }
+  return best.token;
 }
 
 // The fewest tokens whose probabilities reach top-p. A histogram of the scores finds roughly where they end, so that
@@ -132,23 +202,6 @@ void Sampler::keep_nucleus() {
   std::sort(end, candidates_.end(), kMoreLikely);
   while (end != candidates_.end() && (missing > 0 || end == candidates_.begin())) missing -= std::exp((end++)->score);
   candidates_.erase(end, candidates_.end());
-}
-
-Token Sampler::draw(size_t position) const {
-  const uint64_t key = mix_bits(mix_bits(options_.seed) ^ position);
-  struct {
-    Token token = 0;
-    double score = -INFINITY;
-  } best, next;
-  for (const Candidate& candidate : candidates_) {
-    const uint64_t bits = mix_bits(key + static_cast<uint64_t>(candidate.token));
-    // The noise is -log(-log(1 - u)), which is at most -log(u). That spares nearly every token both logarithms.
-    if (candidate.score + (std::countl_zero(bits) + 1) * std::numbers::ln2 < best.score) continue;
-    const double uniform = (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
-    next = {candidate.token, candidate.score - std::log(-std::log1p(-uniform))};
-    if (kMoreLikely(next, best)) best = next;
-  }
-  return best.token;
 }
 
 Logprobs compute_logprobs(std::span<const float> logits, Token chosen, size_t top_count) {

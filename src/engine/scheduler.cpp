@@ -37,6 +37,7 @@ struct Scheduler::Task {
   // The tokens that must be computed before the next logits.
   size_t wanted() const { return is_scoring() ? scored : tokens.size(); }
   size_t pending() const { return wanted() - lease.sequence.size(); }
+  bool wants_screen() const { return !is_scoring() && !job.options.reads_logits && decoder.wants_screen(); }
   size_t pages_to_come() const {
     return ceil_div(tokens.size(), kPageTokens) - ceil_div(lease.sequence.size(), kPageTokens);
   }
@@ -55,6 +56,7 @@ struct Scheduler::Task {
   Job job;
   std::vector<Token> tokens;  // the prompt and the output
   Decoder decoder;
+  Drafter drafter;
   PrefixCache::Lease lease;
   Generation result;
   size_t scored;  // of the prompt's tokens
@@ -119,6 +121,7 @@ bool Scheduler::step() {
     preempt_youngest();
     shares = share_step();
   }
+  add_drafts(shares);
   execute(shares);
   return true;
 }
@@ -192,11 +195,29 @@ std::vector<Scheduler::Share> Scheduler::share_step() {
   return shares;
 }
 
+// A step with prompts has no time to spare, and a draft is never worth a preemption.
+void Scheduler::add_drafts(std::vector<Share>& shares) {
+  if (std::ranges::any_of(shares, [](const Share& share) { return share.task->pending() > 1; })) return;
+  size_t room = std::min(limits_.draft_tokens, limits_.step_tokens - shares.size());
+  for (Share& share : shares) {
+    Task& task = *share.task;
+    if (room == 0 || task.result.generated_tokens == 0) continue;
+    const size_t most = std::min(room, task.decoder.tokens_left(task.tokens.size()) - 1);
+    share.with_draft = task.drafter.draft(task.tokens, draft_cost_.share(), most);
+    room -= share.with_draft.size();
+    if (!share.with_draft.empty()) share.with_draft.insert(share.with_draft.begin(), task.tokens.back());
+  }
+  if (cache_.make_room(KvCache::pages_needed(feeds_of(shares)))) return;
+  for (Share& share : shares) share.with_draft.clear();
+}
+
 std::vector<Feed> Scheduler::feeds_of(std::span<const Share> shares) const {
   std::vector<Feed> feeds;
-  for (const auto& [task, tokens] : shares) {
+  for (const auto& [task, tokens, with_draft] : shares) {
     Sequence& sequence = task->lease.sequence;
-    feeds.push_back({&sequence, std::span(task->tokens).subspan(sequence.size(), tokens), tokens == task->pending()});
+    const std::span<const Token> next = std::span(task->tokens).subspan(sequence.size(), tokens);
+    feeds.push_back(with_draft.empty() ? Feed{&sequence, next, tokens == task->pending() ? 1U : 0U}
+                                       : Feed{&sequence, with_draft, with_draft.size()});
   }
   return feeds;
 }
@@ -210,7 +231,9 @@ void Scheduler::preempt_youngest() {
 
 void Scheduler::execute(std::span<const Share> shares) {
   const std::vector<Feed> feeds = feeds_of(shares);
-  const BatchLayout layout = kv_.begin_step(feeds);
+  BatchLayout layout = kv_.begin_step(feeds);
+  layout.screened = model_.screens(layout.outputs) &&
+                    std::ranges::all_of(shares, [](const Share& share) { return share.task->wants_screen(); });
   publish();
   const Stopwatch stopwatch;
   std::span<const float> logits;
@@ -229,35 +252,54 @@ void Scheduler::execute(std::span<const Share> shares) {
     for (const Share& share : shares) finish(running_, share.task, Finish::failed);
     return;
   }
-  const size_t tokens = layout.tokens.size();
-  if (tokens == feeds.size()) decode_step_seconds_ = stopwatch.seconds();
-  if (tokens >= feeds.size() + kPageTokens - 1)
-    prompt_token_seconds_ = stopwatch.seconds() / static_cast<double>(tokens);
+  note_time(feeds, layout, stopwatch.seconds());
 
-  for (size_t i = 0, row = 0; i < feeds.size(); ++i) {
-    KvCache::end_step(feeds[i]);
-    cache_.extend(shares[i].task->lease);
-    if (feeds[i].wants_logits)
-      take_logits(shares[i].task, logits.subspan(row++ * limits_.vocabulary, limits_.vocabulary));
+  for (size_t i = 0, first_row = 0; i < feeds.size(); first_row += feeds[i++].outputs) {
+    const Tasks::iterator task = shares[i].task;
+    const size_t drafted = std::max<size_t>(feeds[i].outputs, 1) - 1;
+    const std::span<const Token> draft = feeds[i].tokens.last(drafted);
+    task->result.drafted_tokens += drafted;
+    KvCache::end_step({feeds[i].sequence, feeds[i].tokens.first(feeds[i].tokens.size() - drafted)});
+    // A drafted token joins the sequence only once it has been chosen, just as it would have been without the draft.
+    for (size_t done = 0;; ++done) {
+      cache_.extend(task->lease);
+      if (feeds[i].outputs == 0) break;
+      const auto token =
+          take_logits(task, model_.logits_of(logits, first_row + done, limits_.vocabulary, layout.screened));
+      if (done == drafted || token != draft[done]) break;
+      ++task->result.accepted_tokens;
+      KvCache::end_step({feeds[i].sequence, draft.subspan(done, 1)});
+    }
   }
 }
 
-void Scheduler::take_logits(Tasks::iterator task, std::span<const float> logits) {
+void Scheduler::note_time(std::span<const Feed> feeds, const BatchLayout& layout, double seconds) {
+  const size_t tokens = layout.tokens.size();
+  if (tokens == feeds.size()) decode_step_seconds_ = seconds;
+  if (tokens == layout.outputs) draft_cost_.note_step(feeds.size(), tokens - feeds.size(), seconds);
+  if (tokens >= feeds.size() + kPageTokens - 1) prompt_token_seconds_ = seconds / static_cast<double>(tokens);
+}
+
+std::optional<Token> Scheduler::take_logits(Tasks::iterator task, Logits logits) {
   task->note_time();
+  std::optional<Token> token;
   try {
     if (task->is_scoring()) {
-      check_finite(logits);
+      check_finite(logits.exact());
       task->job.on_token(task->tokens[task->scored++], logits, task->result);
-    } else if (const std::optional<Token> token = task->decoder.next(logits, task->tokens)) {
+    } else if ((token = task->decoder.next(logits, task->tokens))) {
       task->tokens.push_back(*token);
       ++task->result.generated_tokens;
       if (std::ranges::count(task->job.options.landmark_tokens, *token) > 0) cache_.mark(task->lease);
       task->job.on_token(*token, logits, task->result);
     }
   } catch (const std::exception&) {
-    return finish(running_, task, Finish::failed);
+    finish(running_, task, Finish::failed);
+    return std::nullopt;
   }
-  if (const std::optional<Finish> how = task->decoder.finish()) finish(running_, task, *how);
+  const std::optional<Finish> how = task->decoder.finish();
+  if (how) finish(running_, task, *how);
+  return how ? std::nullopt : token;
 }
 
 void Scheduler::finish(Tasks& list, Tasks::iterator task, Finish how) {

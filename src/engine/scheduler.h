@@ -4,6 +4,7 @@
 #include <list>
 #include <mutex>
 
+#include "engine/drafter.h"
 #include "engine/job.h"
 #include "engine/prefix_cache.h"
 
@@ -14,8 +15,9 @@ struct SchedulerLimits {
   size_t context = 0;
   size_t vocabulary = 0;
   size_t layers = 1;
-  size_t sequences = 1;    // that run at once
-  size_t step_tokens = 1;  // at least `sequences`
+  size_t sequences = 1;     // that run at once
+  size_t step_tokens = 1;   // at least `sequences`
+  size_t draft_tokens = 0;  // in a step, each with a row of logits
 };
 
 struct SchedulerLoad {
@@ -29,7 +31,8 @@ struct SchedulerLoad {
 
 // Runs jobs together, in steps that take one token from each job that is decoding and fill up with prompts. Jobs are
 // admitted in order while their prompts fit. If the pages then run out, the youngest job goes back to the head of the
-// queue, and later resumes from whatever the prefix cache still has of it. None of this changes any job's tokens.
+// queue, and later resumes from whatever the prefix cache still has of it. A step without prompts
+// also verifies drafts of the tokens to come. None of this changes any job's tokens.
 class Scheduler {
  public:
   Scheduler(Stepper& model, KvCache& kv, const SchedulerLimits& limits);
@@ -52,6 +55,7 @@ class Scheduler {
   struct Share {
     Tasks::iterator task;
     size_t tokens;
+    std::vector<Token> with_draft;  // if there is a draft: the one token, and then that
   };
 
   void drop_cancelled();
@@ -59,9 +63,12 @@ class Scheduler {
   bool is_being_computed(const Task& task, size_t cached_tokens) const;
   std::vector<Share> share_step();
   size_t prompt_budget(size_t decoding) const;
+  void add_drafts(std::vector<Share>& shares);
   std::vector<Feed> feeds_of(std::span<const Share> shares) const;
   void execute(std::span<const Share> shares);
-  void take_logits(Tasks::iterator task, std::span<const float> logits);
+  void note_time(std::span<const Feed> feeds, const BatchLayout& layout, double seconds);
+  // Returns the token, unless the job has ended.
+  std::optional<Token> take_logits(Tasks::iterator task, Logits logits);
   void preempt_youngest();
   // The one way out, however a job ends.
   void finish(Tasks& list, Tasks::iterator task, Finish how);
@@ -77,6 +84,7 @@ class Scheduler {
   // As last measured. They start as those of a large model on a small CPU.
   double decode_step_seconds_ = 0.125;
   double prompt_token_seconds_ = 0.02;
+  DraftCost draft_cost_;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;

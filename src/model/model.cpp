@@ -39,7 +39,7 @@ Model::Model(Checkpoint& checkpoint, Backend& backend, LayerRange range, size_t 
   }
   if (range.end == config.layers) {
     head_ = {top.norm("model.norm", config.hidden),
-             backend.declare_linear({top.take(config.tied_head ? embedding_name : "lm_head.weight", table), nullptr}),
+             backend.declare_head(top.take(config.tied_head ? embedding_name : "lm_head.weight", table)),
              backend.declare_tensor(max_outputs, config.vocabulary)};
   }
 }
@@ -63,8 +63,16 @@ std::span<const float> Model::forward(const BatchLayout& layout, std::span<const
   }
   if (!head_) return backend_.read(step.x);
   const Tensor logits = head_->logits.first(layout.outputs);
-  backend_.output_head(logits, {step.x, head_->norm}, *head_->linear);
+  if (layout.screened) {
+    backend_.screen_head(logits, {step.x, head_->norm}, *head_->linear);
+  } else {
+    backend_.output_head(logits, {step.x, head_->norm}, *head_->linear);
+  }
   return backend_.read(logits);
+}
+
+void Model::rescore(size_t row, std::span<const uint32_t> groups) {
+  backend_.rescore(head_->logits, {x_, head_->norm}, *head_->linear, row, groups);
 }
 
 }  // namespace tetrad

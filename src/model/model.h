@@ -29,6 +29,10 @@ class Model {
   std::span<const float> forward(const BatchLayout& layout, std::span<const float> residual = {},
                                  const std::function<void()>& after_layer = {});
 
+  // Whether a step with this many outputs may be screened. `rescore` then settles groups of a row of its result.
+  bool screens(size_t outputs) const { return head_ && backend_.screens(*head_->linear, outputs); }
+  void rescore(size_t row, std::span<const uint32_t> groups);
+
  private:
   struct Head {
     RmsNorm norm;

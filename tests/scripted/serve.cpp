@@ -58,6 +58,7 @@ class Prompter {
 void serve(const ServeArguments& arguments) {
   EngineOptions options = arguments.engine;
   options.sequences = arguments.parallel;
+  options.speculate = false;  // a wrong draft would look like a new prompt
   Checkpoint checkpoint = open_model(arguments.model, options);
   Engine engine(checkpoint, options);
   const ChatModel model(checkpoint, arguments.format);

@@ -13,7 +13,7 @@ namespace tetrad {
 namespace {
 
 constexpr size_t kVocabulary = 333;
-using Logits = std::vector<float>;
+using Row = std::vector<float>;
 
 Checkpoint small_checkpoint(const std::string& architecture) {
   ModelConfig config = architecture_defaults(architecture, "test");
@@ -41,7 +41,7 @@ std::unique_ptr<Engine> load(const std::string& architecture, const EngineOption
   return engine;
 }
 
-Logits copy(std::span<const float> logits) { return {logits.begin(), logits.end()}; }
+Row copy(std::span<const float> logits) { return {logits.begin(), logits.end()}; }
 
 // The architecture, and the instruction set or "reference".
 class SameAnswer : public testing::TestWithParam<std::tuple<std::string, std::string>> {
@@ -58,10 +58,10 @@ class SameAnswer : public testing::TestWithParam<std::tuple<std::string, std::st
   }
 
   // The logits after each token, from steps of one token on one thread.
-  static std::vector<Logits> one_by_one(const std::vector<Token>& tokens) {
+  static std::vector<Row> one_by_one(const std::vector<Token>& tokens) {
     const auto alone = engine(1, 1);
     Sequence sequence;
-    std::vector<Logits> rows;
+    std::vector<Row> rows;
     for (const Token& token : tokens) rows.push_back(copy(alone->feed(sequence, {&token, 1})));
     return rows;
   }
@@ -69,7 +69,7 @@ class SameAnswer : public testing::TestWithParam<std::tuple<std::string, std::st
 
 TEST_P(SameAnswer, InAnyChunksOnAnyThreads) {
   const std::vector<Token> tokens = random_tokens(301, 1, kVocabulary);
-  const std::vector<Logits> expected = one_by_one(tokens);
+  const std::vector<Row> expected = one_by_one(tokens);
   ASSERT_NE(expected[299], expected[300]);
   for (const auto& [threads, chunk] : {std::pair<size_t, size_t>{1, 512}, {2, 3}, {3, 32}, {5, 47}, {2, 299}}) {
     const auto chunked = engine(threads, chunk);
@@ -82,7 +82,7 @@ TEST_P(SameAnswer, InAnyChunksOnAnyThreads) {
 
 TEST_P(SameAnswer, AmongAnyCompanionsInPagesThatOthersHaveUsed) {
   const std::vector<Token> tokens = random_tokens(150, 2, kVocabulary);
-  const std::vector<Logits> expected = one_by_one(tokens);
+  const std::vector<Row> expected = one_by_one(tokens);
   const auto shared = engine(3, 128, 4);
   std::mt19937 random(3);
   std::array<Sequence, 4> sequences;
@@ -93,13 +93,13 @@ TEST_P(SameAnswer, AmongAnyCompanionsInPagesThatOthersHaveUsed) {
     for (size_t i = 1; i < sequences.size(); ++i) {
       if (random() % 5 == 0) sequences[i] = {};
       others.push_back(random_tokens(1 + random() % 30, static_cast<unsigned>(random()), kVocabulary));
-      if (random() % 4 != 0) feeds.push_back({&sequences[i], others.back(), random() % 2 == 0});
+      if (random() % 4 != 0) feeds.push_back({&sequences[i], others.back(), random() % 2});
     }
     std::ranges::shuffle(feeds, random);
     const auto ours = std::ranges::find(feeds, &sequences[0], &Feed::sequence);
     const auto row =
-        static_cast<size_t>(std::count_if(feeds.begin(), ours, [](const Feed& feed) { return feed.wants_logits; }));
-    const Logits logits = copy(shared->step(feeds).subspan(row * kVocabulary, kVocabulary));
+        static_cast<size_t>(std::count_if(feeds.begin(), ours, [](const Feed& feed) { return feed.outputs > 0; }));
+    const Row logits = copy(shared->step(feeds).subspan(row * kVocabulary, kVocabulary));
     ASSERT_EQ(logits, expected[sequences[0].size() - 1]) << "at " << sequences[0].size();
   }
 }
@@ -110,6 +110,27 @@ std::vector<std::string> paths() {
   return names;
 }
 
+TEST_P(SameAnswer, WithAndWithoutSpeculationAndTheScreen) {
+  const auto& [architecture, path] = GetParam();
+  setenv("TETRAD_ISA", path.c_str(), 1);
+  const auto output_of = [&, &name = architecture, &device = path](bool fast) {
+    const auto model = load(name, {.device = device == "reference" ? device : "cpu",
+                                   .threads = 2,
+                                   .scheduled = true,
+                                   .speculate = fast,
+                                   .screen = fast});
+    Scheduler scheduler(*model, model->cache(), model->limits());
+    std::vector<Token> tokens;
+    // Two tokens are so likely that drafts are often right, and often wrong.
+    const Generation generation =
+        generate(scheduler, {1, 2, 3}, {.sampling = {.logit_bias = {{5, 9}, {200, 7}}}, .max_tokens = 200},
+                 [&](Token token, Logits&) { tokens.push_back(token); });
+    EXPECT_EQ(generation.accepted_tokens > 0, fast);
+    return tokens;
+  };
+  EXPECT_EQ(output_of(true), output_of(false));
+}
+
 INSTANTIATE_TEST_SUITE_P(EveryPath, SameAnswer,
                          testing::Combine(testing::Values("gpt_oss", "qwen3"), testing::ValuesIn(paths())));
 
@@ -117,7 +138,7 @@ TEST(Model, TwoRangesOfLayersGiveTheLogitsOfTheWhole) {
   const std::vector<Token> tokens = random_tokens(60, 4, kVocabulary);
   const auto whole = load("gpt_oss", {.device = "cpu"});
   Sequence first_sequence;
-  const Logits expected = copy(whole->feed(first_sequence, tokens));
+  const Row expected = copy(whole->feed(first_sequence, tokens));
 
   Checkpoint checkpoint = small_checkpoint("gpt_oss");
   const auto front = make_backend("cpu", {.max_tokens = 64});
@@ -149,7 +170,7 @@ TEST(Engine, AStepThatFailsLeavesItsSequenceUsable) {
   const auto engine = load("gpt_oss", {});
   const std::vector<Token> tokens = random_tokens(90, 6, kVocabulary);
   Sequence sequence;
-  const Logits expected = copy(engine->feed(sequence, tokens));
+  const Row expected = copy(engine->feed(sequence, tokens));
   sequence = {};
   engine->feed(sequence, std::span(tokens).first(50));
   const std::vector<Token> others = random_tokens(70, 7, kVocabulary);
@@ -159,11 +180,11 @@ TEST(Engine, AStepThatFailsLeavesItsSequenceUsable) {
 }
 
 // Returns the logits of each generated token.
-std::vector<Logits> answer(Scheduler& scheduler, const std::vector<Token>& prompt, size_t tokens,
-                           size_t* cached = nullptr) {
-  std::vector<Logits> rows;
+std::vector<Row> answer(Scheduler& scheduler, const std::vector<Token>& prompt, size_t tokens,
+                        size_t* cached = nullptr) {
+  std::vector<Row> rows;
   const Generation generation = generate(scheduler, prompt, {.max_tokens = tokens},
-                                         [&](Token, std::span<const float> logits) { rows.push_back(copy(logits)); });
+                                         [&](Token, Logits& logits) { rows.push_back(copy(logits.exact())); });
   if (cached != nullptr) *cached = generation.cached_tokens;
   return rows;
 }

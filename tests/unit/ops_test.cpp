@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/strip_order.h"
 #include "backend/reference/reference_backend.h"
 #include "base/numbers.h"
 #include "checkpoint/synthetic.h"
@@ -58,20 +59,61 @@ constexpr double kSixteenBits = 0.00002;
 // An MLP rounds its activations twice, and the first error passes through both halves of the gate.
 constexpr double kMlpGrowth = 4;
 
-TEST_P(Ops, LinearKeepsStoredEightBitWeightsExact) {
-  for (const size_t tokens : {1, 2, 3, 4, 5, 7, 131}) {
-    const Scenario scenario = [&](Backend& ops) {
-      const Tensor x = ops.declare_tensor(tokens, 1120);
-      const Tensor out = ops.declare_tensor(tokens, 77);
-      const RmsNorm norm = random_norm(ops, 1120);
-      const Linear* linear = ops.declare_linear(random_linear("w", {.rows = 77, .columns = 1120}));
-      ops.load({});
-      ops.write(x, random_floats(tokens * 1120, 1));
-      ops.linear(out, {x, norm}, *linear);
-      return read(ops, out);
-    };
-    EXPECT_LT(error_of(scenario, 77), 3 * kSixteenBits) << tokens << " tokens";
+// Whole numbers with 127 in every block, which 8 bits hold exactly.
+std::vector<float> eight_bit_floats(size_t count) {
+  std::vector<float> values = random_floats(count, 1, 40);
+  for (size_t i = 0; i < count; ++i)
+    values[i] = i % kBlockColumns == 7 ? 127 : std::clamp(std::round(values[i]), -127.0F, 127.0F);
+  return values;
+}
+
+// Each count of tokens up to 14 takes its own way through the kernels, and so does a strip too wide for the cache.
+TEST_P(Ops, LinearAndHeadKeepStoredEightBitWeightsExact) {
+  for (const size_t tokens : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 131, 199}) {
+    const size_t columns = tokens == 10 || tokens == 14 ? 5600 : 352;
+    for (const bool head : {false, true}) {
+      const Scenario scenario = [&](Backend& ops) {
+        const Tensor x = ops.declare_tensor(tokens, columns);
+        const Tensor out = ops.declare_tensor(tokens, 77);
+        const RmsNorm norm = {ops.declare_floats(constant_weight(std::vector(columns, 0.7F))), 1e-5F};
+        const LinearWeights weights = random_linear("w", {.rows = 77, .columns = columns});
+        const Linear* linear = head ? ops.declare_head(weights.weight) : ops.declare_linear(weights);
+        ops.load({});
+        ops.write(x, eight_bit_floats(tokens * columns));
+        head ? ops.output_head(out, {x, norm}, *linear) : ops.linear(out, {x, norm}, *linear);
+        return read(ops, out);
+      };
+      EXPECT_LT(error_of(scenario, 77), 3 * kSixteenBits) << tokens << " tokens, head " << head;
+    }
   }
+}
+
+TEST_P(Ops, AScreenBoundsEveryLogitAndRescoringGivesTheHeadsOwn) {
+  constexpr size_t kRows = 1000;
+  const auto backend = make_cpu_backend(kOptions, *GetParam());
+  Backend& ops = *backend;
+  const Tensor x = ops.declare_tensor(3, 330);
+  const Tensor logits = ops.declare_tensor(3, kRows);
+  const Normed in = {x, random_norm(ops, 330)};
+  std::vector<float> weights = random_floats(kRows * 330, 2, 0.1F);
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] *= static_cast<float>(i / 330 % 5 * (i % 330 == 40 ? 9 : 1));
+  const Linear* head = ops.declare_head(constant_weight(weights, 330));
+  ops.load({});
+  std::vector<float> inputs = random_floats(size_t{3} * 330, 1);
+  inputs[330 + 40] = 60;
+  ops.write(x, inputs);
+  ops.output_head(logits, in, *head);
+  const std::vector<float> exact = read(ops, logits);
+  ops.screen_head(logits, in, *head);
+  std::vector<float> expected = read(ops, logits);
+  EXPECT_THAT(expected, testing::Pointwise(testing::Ge(), exact));
+  // Without outliers, the margin is about the deviation of the logits.
+  const auto mean = [](const std::vector<float>& row) { return std::accumulate(&row[0], &row[kRows], 0.0) / kRows; };
+  EXPECT_LT(mean(expected) - mean(exact), 8);
+  ops.rescore(logits, in, *head, 1, std::vector<uint32_t>{15, 2});
+  std::copy(&exact[kRows + 128], &exact[kRows + 192], &expected[kRows + 128]);
+  std::copy(&exact[kRows + 960], &exact[2 * kRows], &expected[kRows + 960]);
+  EXPECT_EQ(read(ops, logits), expected);
 }
 
 TEST_P(Ops, LinearAddTakesColumnsThatAreNotWholeBlocks) {
@@ -100,7 +142,10 @@ TEST_P(Ops, MlpMatchesAtAnySize) {
       ops.mlp_add(x, norm, *mlp);
       return read(ops, x);
     };
-    EXPECT_LT(error_of(scenario, 96), inner == 96 ? kMlpGrowth * kSixteenBits : kEightBits);
+    EXPECT_LT(error_of(scenario, 96), GetParam()->int8.block_bytes == sizeof(cpu::InputBlock<int8_t>)
+                                          ? kMlpGrowth * kEightBits
+                                      : inner == 96 ? kMlpGrowth * kSixteenBits
+                                                    : kEightBits);
   }
 }
 
@@ -153,11 +198,106 @@ TEST_P(Ops, AttentionMatchesForEveryKindOfHead) {
   for (const AttentionShape shape :
        {AttentionShape{16, 2, 64, 0}, {8, 1, 64, 37}, {10, 1, 128, 0}, {3, 3, 22, 1}, {7, 1, 80, 64}}) {
     for (const bool extras : {false, true}) {
-      // Keys and values are rounded to 11 bits, and the softmax magnifies the keys' share several times.
+      // Keys and values are rounded to 12 bits or more, and the softmax magnifies the keys' share several times.
       EXPECT_LT(error_of([&](Backend& ops) { return attend(ops, shape, extras); }, shape.heads * shape.head_dim), 0.003)
           << shape.heads << " heads of " << shape.head_dim << ", window " << shape.window << ", extras " << extras;
     }
   }
+}
+
+// One sequence in one step, with no rotation. `edit` may change the queries, keys and values.
+std::vector<float> attend_long(Backend& ops, size_t tokens, const std::function<void(std::vector<float>&)>& edit) {
+  const Tensor qkv = ops.declare_tensor(300, size_t{4} * 64);
+  const Tensor out = ops.declare_tensor(300, size_t{2} * 64);
+  const Tensor rotations = ops.declare_tensor(300, 64);
+  const Rope rope = {ops.declare_floats(constant_weight(std::vector<float>(32)))};
+  const Floats* sinks = ops.declare_floats(constant_weight({4, -2}));
+  KvLayer* kv = ops.declare_kv_layer({2, 1, 64, 0});
+  Batch* batch = ops.declare_batch();
+  std::vector<PageId> pages(ceil_div(tokens, kPageTokens));
+  std::iota(pages.rbegin(), pages.rend(), 0);
+  ops.load({pages.size(), 0});
+  std::vector<float> values = random_floats(tokens * qkv.columns, 1);
+  edit(values);
+  size_t rows = 0;
+  for (size_t done = 0; done < tokens; done += rows) {
+    rows = std::min<size_t>(tokens - done, 300);
+    ops.write(*batch, {std::vector<Token>(rows), 0, {{0, rows, done, {0, 0}}}, pages});
+    ops.write(qkv, std::span(values).subspan(done * qkv.columns, rows * qkv.columns));
+    ops.rotations(rotations.first(rows), rope, *batch);
+    ops.rotate_and_store(qkv.first(rows), *kv, rotations, {}, *batch);
+    if (done + rows == tokens) ops.attention(out.first(rows), qkv, *kv, sinks, *batch);
+  }
+  return read(ops, out.first(rows));
+}
+
+TEST_P(Ops, AttentionGivesTheSameBitsWhenThreadsShareALongContext) {
+  for (const size_t tokens : {1201, 1540}) {
+    const Scenario scenario = [&](Backend& ops) { return attend_long(ops, tokens, [](auto&) {}); };
+    EXPECT_LT(error_of(scenario, 128), 0.003);
+    EXPECT_EQ(scenario(*make_cpu_backend({1, 300}, *GetParam())), scenario(*make_cpu_backend({4, 300}, *GetParam())));
+  }
+}
+
+// As real models have them: a few large key channels, and a first token that takes much weight and has no value.
+TEST_P(Ops, AttentionMatchesWithOutliersAndWithValuesOfAnySize) {
+  const auto edit = [](std::vector<float>& values) {
+    for (size_t token = 0; token < 100; ++token) {
+      float* row = &values[token * 256];
+      row[0] = row[64] = 4;
+      row[128] = token == 0 ? 12 : 0;
+      row[128 + 5] += 30;
+      for (size_t i = 192; i < 256; ++i) row[i] *= token == 0 ? 0 : std::ldexp(1.0F, static_cast<int>(token % 21) - 10);
+    }
+    std::fill_n(&values[192], 64, 1e-3F);
+    std::fill_n(&values[256 + 192], 64, 0.0F);
+  };
+  EXPECT_LT(error_of([&](Backend& ops) { return attend_long(ops, 100, edit); }, 128), 0.003);
+}
+
+// Equal scores give every key of a page the largest weight.
+TEST_P(Ops, AttentionSumsDoNotOverflow) {
+  for (const float value : {1e4F, -1.0F}) {
+    const auto edit = [&](std::vector<float>& values) {
+      for (size_t i = 0; i < values.size(); ++i) values[i] = i % 256 < 192 ? 2 : value;
+    };
+    EXPECT_LT(error_of([&](Backend& ops) { return attend_long(ops, 70, edit); }, 128), 0.003);
+  }
+}
+
+TEST_P(Ops, AttentionPassesOnWhatIsNotFiniteToThoseThatSeeIt) {
+  for (const size_t column : {3, 130, 200}) {
+    for (const float damage : {NAN, INFINITY}) {
+      const std::vector<float> out =
+          attend_long(*make_cpu_backend(kOptions, *GetParam()), 40,
+                      [&](std::vector<float>& values) { values[size_t{20} * 256 + column] = damage; });
+      EXPECT_TRUE(std::isfinite(out[size_t{19} * 128]));
+      EXPECT_FALSE(std::isfinite(out[size_t{20} * 128])) << column;
+    }
+  }
+}
+
+TEST_P(Ops, NumaNodesChangeNoResult) {
+  const auto result = [](const BackendOptions& options) {
+    const auto ops = make_cpu_backend(options, *GetParam());
+    const Tensor x = ops->declare_tensor(9, 160);
+    const Tensor logits = ops->declare_tensor(9, 450);
+    const RmsNorm norm = random_norm(*ops, 160);
+    const Router router = {ops->declare_floats(constant_weight(random_floats(size_t{5} * 160, 2, 0.1F), 160)),
+                           ops->declare_floats(constant_weight({0, 0, 0, 0, 0}))};
+    Routes* routes = ops->declare_routes(2);
+    const Mlp* experts =
+        ops->declare_mlp({random_linear("a", {5, 320, 160}), random_linear("b", {5, 160, 160}), {}, 5, 2});
+    const Linear* head = ops->declare_head(random_linear("h", {.rows = 450, .columns = 160}).weight);
+    ops->load({});
+    ops->write(x, random_floats(size_t{9} * 160, 1));
+    ops->route(*routes, {x, norm}, router);
+    ops->experts_add(x, norm, *routes, *experts);
+    ops->output_head(logits, {x, norm}, *head);
+    return read(*ops, logits);
+  };
+  for (const size_t nodes : {2, 4})
+    EXPECT_EQ(result({4, 9, std::vector(nodes, NumaNode{0, allowed_cpus()})}), result({1, 9}));
 }
 
 // The largest weights against the largest activations: the 16-bit sums wrap on the way, and must still end exact.
@@ -167,15 +307,16 @@ TEST_P(Ops, Mxfp4SumsDoNotOverflow) {
       std::array<cpu::Mxfp4Tile, cpu::kStripPanels> strip{};
       for (cpu::Mxfp4Tile& tile : strip) {
         std::memset(tile.codes, code, sizeof tile.codes);
-        std::memset(tile.exponents, 128, sizeof tile.exponents);
+        std::memset(tile.exponents, 127, sizeof tile.exponents);
       }
-      cpu::Block8 block{};
+      cpu::InputBlock<float> block{};  // room for any set's
       GetParam()->mxfp4.quantize(std::vector(kBlockColumns, value).data(), kBlockColumns,
                                  reinterpret_cast<std::byte*>(&block));
       for (const size_t tokens : {1, 9}) {
         const std::vector inputs(tokens, reinterpret_cast<const std::byte*>(&block));
         float sums[9][cpu::kStripRows] = {};
-        GetParam()->mxfp4.multiply({reinterpret_cast<const std::byte*>(strip.data()), 1, inputs.data(), tokens, sums});
+        GetParam()->mxfp4.multiply(
+            {reinterpret_cast<const std::byte*>(strip.data()), nullptr, 1, inputs.data(), tokens, sums});
         EXPECT_THAT(sums[tokens - 1], testing::Each(32 * (code == 0x77 ? 12 : -12) * value));
       }
     }
@@ -196,8 +337,25 @@ TEST_P(Ops, SwigluSurvivesExtremeGates) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(EverySet, Ops, testing::ValuesIn(cpu::supported_kernels()),
-                         [](const auto& set) { return std::string(set.param->name); });
+TEST(StripOrder, PutsEachShareOfEveryPartTogether) {
+  for (const cpu::StripOrder order : {cpu::StripOrder{3, 45, 1}, {3, 45, 2}, {4, 7, 3}, {2, 3, 8}}) {
+    for (size_t share = 0; share < order.shares; ++share) {
+      for (size_t index = order.first_index(share); index < order.first_index(share + 1); ++index) {
+        const auto place = order.at(index);
+        ASSERT_EQ(order.index_of(place), index);
+        ASSERT_TRUE(place.part < order.parts && place.strip >= order.first_strip(share) &&
+                    place.strip < order.first_strip(share + 1));
+      }
+    }
+    EXPECT_EQ(order.first_index(order.shares), order.size());
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(EverySet, Ops, testing::ValuesIn(cpu::supported_kernels()), [](const auto& set) {
+  std::string name = set.param->name;
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
 
 }  // namespace
 }  // namespace tetrad

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/numbers.h"
 #include "support.h"
 
 namespace tetrad {
@@ -118,6 +119,59 @@ TEST(Sampler, RefusesWhatHasNoAnswer) {
   EXPECT_THAT([] { greedy({.logit_bias = {{0, -INFINITY}}}, {1}); }, fails_with("bans every token"));
   EXPECT_THAT([] { (SamplingOptions{.logit_bias = {{7, 1}}}).check(7); }, fails_with("token id"));
   EXPECT_THAT([] { SamplingOptions{.top_p = NAN}.check(7); }, fails_with("top-p"));
+}
+
+// Bounds that lie up to `margin` above the logits. Returns the share of the groups that each draw rescored.
+double expect_same_tokens_from_bounds(SamplingOptions options, float margin, bool masked = false) {
+  constexpr size_t kTokens = 6000;
+  constexpr unsigned kDraws = 60;
+  size_t rescored = 0;
+  for (unsigned seed = 0; seed < kDraws; ++seed) {
+    std::vector<float> exact = random_floats(kTokens, seed, seed % 2 == 0 ? 3 : 6);
+    if (seed % 5 == 0) std::ranges::for_each(exact, [](float& logit) { logit = std::round(logit); });
+    std::vector<float> bounds = exact;
+    for (size_t i = 0; i < kTokens; ++i) bounds[i] += margin * static_cast<float>(mix_bits(seed + i) % 8) / 7;
+    Logits screened(bounds, [&](std::span<const uint32_t> groups) {
+      rescored += groups.size();
+      for (const size_t group : groups) {
+        for (size_t i = group * kScreenGroup; i < std::min(kTokens, (group + 1) * kScreenGroup); ++i)
+          bounds[i] = exact[i];
+      }
+    });
+    std::vector<uint32_t> mask(masked ? ceil_div(kTokens, 32) : 0);
+    for (size_t i = 0; i < mask.size(); i += 1 + seed) mask[i] = static_cast<uint32_t>(mix_bits(seed + i));
+    std::vector<Token> history = random_tokens(500, seed, kTokens);
+    history.push_back(greedy({}, exact));
+    options.seed = seed;
+    EXPECT_EQ(Sampler(options).sample(screened, {history}, mask), Sampler(options).sample(exact, {history}, mask))
+        << "seed " << seed << ", margin " << margin;
+  }
+  return static_cast<double>(rescored) / kDraws / static_cast<double>(ceil_div(kTokens, kScreenGroup));
+}
+
+TEST(Sampler, ScreenedLogitsGiveTheTokenOfExactOnes) {
+  const std::vector<SamplingOptions> cases = {{},
+                                              {.temperature = 0},
+                                              {.temperature = 2},
+                                              {.top_k = 5},
+                                              {.top_k = 300, .top_p = 0.9},
+                                              {.top_p = 0.9},
+                                              {.top_p = 0.3, .min_p = 0.05},
+                                              {.min_p = 0.1},
+                                              {.logit_bias = {{7, 14}, {900, -INFINITY}},
+                                               .repetition_penalty = 1.5,
+                                               .presence_penalty = -3,
+                                               .frequency_penalty = 1}};
+  for (size_t i = 0; i < cases.size(); ++i) {
+    SCOPED_TRACE(i);
+    expect_same_tokens_from_bounds(cases[i], 3);
+    expect_same_tokens_from_bounds(cases[i], 3, true);
+  }
+}
+
+TEST(Sampler, RescoresFewGroupsOrElseAll) {
+  EXPECT_LT(expect_same_tokens_from_bounds({}, 1), 0.1);
+  EXPECT_EQ(expect_same_tokens_from_bounds({}, 100), 1);
 }
 
 TEST(Logprobs, AreThoseOfTheSoftmax) {

@@ -13,7 +13,13 @@ namespace {
 
 constexpr size_t kVocabulary = 50;
 
+// A text that starts with this goes on as a copy of itself, with a slip now and then.
+constexpr Token kCopy = kVocabulary - 1;
+constexpr size_t kCopyDistance = 37;
+
 Token next_token(std::span<const Token> text) {
+  if (text.front() == kCopy && text.size() > kCopyDistance && mix_bits(text.size()) % 40 != 0)
+    return text[text.size() - kCopyDistance];
   return static_cast<Token>(std::accumulate(text.begin(), text.end(), uint64_t{0}, TokenModel::hash) % kVocabulary);
 }
 
@@ -27,7 +33,7 @@ std::vector<Token> operator+(std::vector<Token> a, const std::vector<Token>& b) 
   return a;
 }
 
-std::vector<Token> text(size_t size, unsigned seed) { return random_tokens(size, seed, kVocabulary); }
+std::vector<Token> text(size_t size, unsigned seed) { return random_tokens(size, seed, kCopy); }
 
 struct Sizes {
   size_t window = 128;
@@ -36,6 +42,7 @@ struct Sizes {
   size_t sequences = 8;
   size_t step_tokens = 128;
   size_t memory_pages = 100'000;  // for both pools
+  size_t draft_tokens = 0;
 };
 
 // A scheduler over the pools that the memory plan would give it.
@@ -63,7 +70,7 @@ class Rig {
                 logits[static_cast<size_t>(next_token(tokens))] = std::ranges::equal(tokens, poisoned) ? NAN : 1;
               }),
         kv(plan_.pages, sizes.window),
-        scheduler(model, kv, {sizes.context, kVocabulary, 1, plan_.sequences, sizes.step_tokens}) {}
+        scheduler(model, kv, {sizes.context, kVocabulary, 1, plan_.sequences, sizes.step_tokens, sizes.draft_tokens}) {}
 
   Client& submit(const std::vector<Token>& prompt, size_t tokens, GenerationOptions options = {}) {
     Client& client = clients.emplace_back();
@@ -71,8 +78,7 @@ class Rig {
     options.sampling.temperature = 0;
     options.max_tokens = tokens;
     options.cancel = &client.cancel;
-    scheduler.submit({prompt, options,
-                      [&](Token token, std::span<const float>, const Generation&) { client.output.push_back(token); },
+    scheduler.submit({prompt, options, [&](Token token, Logits&, const Generation&) { client.output.push_back(token); },
                       [&](const Generation& generation) {
                         EXPECT_FALSE(client.result) << "finished twice";
                         client.result = generation;
@@ -165,6 +171,60 @@ TEST(Scheduler, OneJobsFailureLeavesTheOthersAlone) {
   EXPECT_EQ(rig.scheduler.load().pages_in_use, 0);
 }
 
+TEST(Speculation, ACopyTakesFewerStepsAndGivesTheSameTokensUpToTheLastPosition) {
+  Rig rig({.window = 20, .context = 512, .draft_tokens = 15});
+  const std::vector<Token> prompt = std::vector{kCopy} + text(60, 1);
+  const auto& client = rig.submit(prompt, 1000);
+  rig.drain();
+  const Generation result = client.result.value_or(Generation());
+  EXPECT_EQ(client.output, continuation(prompt, 512 - prompt.size() + 1));
+  EXPECT_GT(result.accepted_tokens, 0);
+  EXPECT_GT(result.drafted_tokens, result.accepted_tokens);
+  EXPECT_EQ(rig.model.steps.size(), result.generated_tokens - result.accepted_tokens);
+}
+
+TEST(Speculation, AStopTokenWithinADraftEndsTheOutput) {
+  const std::vector<Token> prompt = std::vector{kCopy} + text(100, 1);
+  const std::vector<Token> expected = continuation(prompt, 36);
+  for (const Token stop : expected) {
+    Rig rig({.draft_tokens = 15});
+    const auto& client = rig.submit(prompt, 100, {.stop_tokens = {stop}});
+    rig.drain();
+    EXPECT_EQ(client.output, std::vector(expected.begin(), std::ranges::find(expected, stop) + 1));
+  }
+}
+
+// Returns how many tokens were drafted while `output` followed `prompt`, and in how many steps.
+std::pair<size_t, size_t> drafted_and_steps(const std::vector<Token>& prompt, const std::vector<Token>& output,
+                                            double cost) {
+  const std::vector<Token> all = prompt + output;
+  Drafter drafter;
+  std::pair<size_t, size_t> counts;
+  for (size_t size = prompt.size(); size < all.size(); ++size, ++counts.second) {
+    const std::vector<Token> draft = drafter.draft(std::span(all).first(size), cost, 15);
+    counts.first += draft.size();
+    size = static_cast<size_t>(std::ranges::mismatch(draft, std::span(all).subspan(size)).in2 - std::span(all).begin());
+  }
+  return counts;
+}
+
+TEST(Drafter, FollowsAnEditedCopyAndGivesUpOnFreshText) {
+  const std::vector<Token> file = text(3000, 1);
+  std::vector<Token> edited = file;
+  for (ptrdiff_t at = 2900; at > 0; at -= 200) edited.erase(edited.begin() + at, edited.begin() + at + 9);
+  EXPECT_LT(drafted_and_steps(file, edited, 0.1).second, edited.size() / 8);
+  EXPECT_LT(drafted_and_steps(file, text(3000, 2), 0.1).first, 30);
+}
+
+TEST(DraftCost, FollowsTheClockAndOutlastsAPause) {
+  DraftCost cost;
+  for (int i = 0; i < 60; ++i) {
+    cost.note_step(2, 0, 1);
+    cost.note_step(2, 4, i == 20 ? 1000 : 1.4);
+  }
+  EXPECT_NEAR(cost.share(), 0.2, 0.01);
+}
+
 TEST(PrefixCache, ResumesAtTheToken) {
   for (const size_t window : {size_t{0}, size_t{128}}) {
     Rig rig({.window = window});
@@ -219,11 +279,13 @@ void simulate(unsigned seed) {
            .kv_tokens = 400 + below(800),
            .sequences = 1 + below(8),
            .step_tokens = 8 + below(200),
-           .memory_pages = seed % 3 == 0 ? size_t{130} : 1000});
+           .memory_pages = seed % 3 == 0 ? size_t{130} : 1000,
+           .draft_tokens = seed / 4 % 2 * 15});
   for (int step = 0; step < 400; ++step) {
     if (below(6) == 0) {
       const auto* parent = rig.clients.empty() ? nullptr : &rig.clients[below(rig.clients.size())];
       std::vector<Token> prompt = parent != nullptr ? parent->prompt + parent->output : std::vector<Token>();
+      if (below(4) == 0) prompt = {kCopy};
       prompt.resize(std::min({prompt.size(), below(500), size_t{250}}));
       prompt = prompt + text(1 + below(80), static_cast<unsigned>(random()));
       rig.submit(prompt, below(70), {.partition = below(8) == 0 ? "other" : "", .landmarks = {below(prompt.size())}});

@@ -33,8 +33,10 @@ class TokenModel final : public Stepper {
     after_layer();
     for (const Span& span : layout.spans) {
       const std::vector<Token> text = read(layout, span);
-      if (span.first_row < layout.outputs)
-        predict_(text, std::span(logits_).subspan(span.first_row * vocabulary_, vocabulary_));
+      for (size_t i = 0; span.first_row < layout.outputs && i < span.count; ++i) {
+        predict_(std::span(text).first(span.first_position + i + 1),
+                 std::span(logits_).subspan((span.first_row + i) * vocabulary_, vocabulary_));
+      }
     }
     return logits_;
   }

@@ -3,7 +3,11 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cmath>
+#include <map>
 
+#include "backend/cpu/attention_work.h"
+#include "backend/cpu/limits.h"
 #include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/work_list.h"
 #include "backend/host/host_backend.h"
@@ -18,8 +22,7 @@ using host::on_host;
 using host::row_of;
 using host::values_of;
 
-// About how many query heads of consecutive tokens share one pass over the keys.
-constexpr size_t kAttentionRows = 96;
+static_assert(kScreenGroup == kStripRows);
 
 struct PackedLinear final : Linear {
   PackedMatrix matrix;
@@ -31,6 +34,8 @@ struct PackedMlp final : Mlp {
   SwiGlu activation;
   size_t experts = 0;
 };
+
+const PackedMatrix& matrix_of(const Linear& linear) { return static_cast<const PackedLinear&>(linear).matrix; }
 
 void add_scaled(float* __restrict out, float scale, const float* __restrict in, size_t size) {
   for (size_t i = 0; i < size; ++i) out[i] += scale * in[i];
@@ -50,15 +55,17 @@ class CpuBackend final : public host::HostBackend {
       : HostBackend(options), kernels_(kernels), threads_(options.threads) {}
 
   std::string describe() const override {
-    return fmt::format("cpu: {} kernels, {} threads; {} MXFP4 and {} 8-bit matrices; float16 KV cache", kernels_.name,
-                       threads_, mxfp4_matrices_, int8_matrices_);
+    return fmt::format("cpu: {} kernels, {} threads{}; {} MXFP4 and {} 8-bit matrices; 16-bit KV cache", kernels_.name,
+                       threads_, nodes().empty() ? "" : fmt::format(" on {} NUMA nodes", nodes().size()),
+                       mxfp4_matrices_, int8_matrices_);
   }
 
   const Linear* declare_linear(const LinearWeights& weights) override {
-    auto* linear = make<PackedLinear>();
-    declare_matrix(linear->matrix, weights, 1);
-    declare_input(linear->matrix);
-    return linear;
+    return declare_packed(weights, PackedMatrix::Use::layer);
+  }
+
+  const Linear* declare_head(WeightPtr weight) override {
+    return declare_packed({std::move(weight), nullptr}, PackedMatrix::Use::head);
   }
 
   const Mlp* declare_mlp(const MlpWeights& weights) override {
@@ -76,20 +83,62 @@ class CpuBackend final : public host::HostBackend {
 
   void linear(Tensor out, const Normed& in, const Linear& linear) override {
     const Timed timed(*this, "qkv");
-    project(out, in, static_cast<const PackedLinear&>(linear).matrix);
+    project(out, in, matrix_of(linear));
+    count_product(timed, matrix_of(linear));
   }
 
   void output_head(Tensor logits, const Normed& in, const Linear& head) override {
     const Timed timed(*this, "output head");
-    project(logits, in, static_cast<const PackedLinear&>(head).matrix);
+    project(logits, in, matrix_of(head));
+    count_product(timed, matrix_of(head));
+  }
+
+  bool screens(const Linear& head, size_t rows) const override {
+    return rows <= kernels_.screen_tokens && matrix_of(head).low_strip_bytes() > 0;
+  }
+
+  void screen_head(Tensor logits, const Normed& in, const Linear& head) override {
+    const Timed timed(*this, "head screen");
+    const PackedMatrix& matrix = matrix_of(head);
+    work_.assign_dense(logits.rows);
+    quantize_inputs(in.x.first(logits.rows), &in.norm, matrix);
+    lengths_.resize(logits.rows);
+    for (size_t token = 0; token < logits.rows; ++token) {
+      const float* normed = normalize(row_of(in.x, token), in.x.columns, in.norm, 0);
+      lengths_[token] = std::sqrt(kernels_.dot(normed, normed, in.x.columns));
+    }
+    pool().run(matrix.strips(), [&](size_t strip, size_t) {
+      alignas(64) PackedMatrix::Sums sums[cpu::kProductTokens];
+      matrix.screen(strip, slot_inputs_, lengths_, sums);
+      for (size_t token = 0; token < logits.rows; ++token)
+        std::copy_n(sums[token], rows_in(matrix, strip), row_of(logits, token) + strip * kStripRows);
+    });
+    count(timed, matrix.strips() * matrix.strip_bytes(), logits.rows * matrix.rows() * matrix.columns(),
+          matrix.kernels().peak);
+  }
+
+  void rescore(Tensor logits, const Normed& in, const Linear& head, size_t row,
+               std::span<const uint32_t> groups) override {
+    const Timed timed(*this, "head rescoring");
+    const PackedMatrix& matrix = matrix_of(head);
+    const std::byte* input = inputs_.data();
+    matrix.kernels().quantize(normalize(row_of(in.x, row), in.x.columns, in.norm, 0), in.x.columns, inputs_.data());
+    pool().run(groups.size(), [&](size_t task, size_t) {
+      alignas(64) PackedMatrix::Sums sums;
+      matrix.multiply(0, groups[task], {&input, 1}, &sums);
+      std::copy_n(sums, rows_in(matrix, groups[task]), row_of(logits, row) + groups[task] * kStripRows);
+    });
+    count(timed, groups.size() * (matrix.strip_bytes() + matrix.low_strip_bytes()),
+          groups.size() * kStripRows * matrix.columns(), matrix.kernels().peak);
   }
 
   void linear_add(Tensor x, Tensor in, const Linear& linear) override {
     const Timed timed(*this, "attention output");
-    const PackedMatrix& matrix = static_cast<const PackedLinear&>(linear).matrix;
+    const PackedMatrix& matrix = matrix_of(linear);
     work_.assign_dense(x.rows);
     quantize_inputs(in.first(x.rows), nullptr, matrix);
     multiply_add(x, matrix);
+    count_product(timed, matrix);
   }
 
   void mlp_add(Tensor x, const RmsNorm& norm, const Mlp& mlp) override {
@@ -98,6 +147,8 @@ class CpuBackend final : public host::HostBackend {
     work_.assign_dense(x.rows);
     gate_and_up(x, norm, packed);
     multiply_add(x, packed.down);
+    count_product(timed, packed.gate_up);
+    count_product(timed, packed.down);
   }
 
   void experts_add(Tensor x, const RmsNorm& norm, const Routes& routes, const Mlp& experts) override {
@@ -117,6 +168,9 @@ class CpuBackend final : public host::HostBackend {
                    x.columns);
       }
     });
+    count_product(timed, packed.gate_up);
+    count_product(timed, packed.down);
+    timed.op().experts += work_.distinct_experts();
   }
 
   void route(Routes& routes, const Normed& in, const Router& router) override {
@@ -154,53 +208,70 @@ class CpuBackend final : public host::HostBackend {
 
   void attention(Tensor out, Tensor qkv, const KvLayer& kv, const Floats* sinks, const Batch& batch) override {
     const Timed timed(*this, "attention");
-    const host::HostKvLayer& layer = on_host(kv);
-    const AttentionShape& shape = layer.shape;
-    const size_t group = shape.heads / shape.kv_heads;
-    const size_t run = attention_tokens(shape);
-    runs_.clear();
-    for (const Span& span : on_host(batch).layout.spans) {
-      const size_t end = std::min(span.first_row + span.count, out.rows);
-      for (size_t row = span.first_row; row < end; row += run) runs_.emplace_back(row, std::min(run, end - row));
+    const auto cost = attention_.run(
+        kernels_.attention, {out, qkv, on_host(kv), sinks != nullptr ? values_of(sinks) : nullptr, on_host(batch)},
+        {thread_floats(0), floats_per_thread_, {segments_.data<float>(), segment_floats_}}, pool());
+    count(timed, cost.bytes, cost.products, kernels_.attention.peak);
+  }
+
+  HardwareLimits measure_limits() override {
+    read_rate_ = cpu::read_bytes_per_second(weights_memory(), pool());
+    for (const cpu::PeakKernel peak :
+         {kernels_.mxfp4.peak, kernels_.int8.peak, kernels_.head.peak, kernels_.attention.peak}) {
+      if (!peak_rates_.contains(peak)) peak_rates_[peak] = cpu::products_per_second(peak, pool());
     }
-    pool().run(shape.kv_heads * runs_.size(), [&](size_t task, size_t thread) {
-      const size_t kv_head = task / runs_.size();
-      const auto [row, tokens] = runs_[task % runs_.size()];
-      const host::HostBatch::Row& place = on_host(batch).rows[row];
-      const size_t column = kv_head * group * shape.head_dim;
-      kernels_.attend({.tokens = tokens,
-                       .first_position = place.position,
-                       .group = group,
-                       .head_dim = shape.head_dim,
-                       .window = shape.window,
-                       .queries = row_of(qkv, row) + column,
-                       .query_stride = qkv.columns,
-                       .out = row_of(out, row) + column,
-                       .out_stride = out.columns,
-                       .sinks = sinks != nullptr ? values_of(sinks) + kv_head * group : nullptr,
-                       .pages = place.pages.of_window(shape.window),
-                       .kv = layer.pages.data() + kv_head * layer.head_bytes,
-                       .page_bytes = layer.page_bytes(),
-                       .scratch = thread_floats(thread)});
-    });
+    return HardwareLimits{read_rate_, peak_rates_[kernels_.mxfp4.peak]};
   }
 
  private:
-  static size_t attention_tokens(const AttentionShape& shape) {
-    return std::max<size_t>(kAttentionRows / (shape.heads / shape.kv_heads), 1);
+  static size_t rows_in(const PackedMatrix& matrix, size_t strip) {
+    return std::min(kStripRows, matrix.rows() - strip * kStripRows);
+  }
+
+  void count(const Timed& timed, size_t bytes, size_t products, cpu::PeakKernel peak) const {
+    timed.op().bytes += bytes;
+    timed.op().products += products;
+    if (peak_rates_.empty()) return;
+    timed.op().limit_seconds +=
+        std::max(static_cast<double>(bytes) / read_rate_, static_cast<double>(products) / peak_rates_.at(peak));
+  }
+
+  // The product of the work list with this matrix.
+  void count_product(const Timed& timed, const PackedMatrix& matrix) const {
+    count(timed, work_.distinct_experts() * matrix.strips() * (matrix.strip_bytes() + matrix.low_strip_bytes()),
+          work_.slots() * matrix.rows() * matrix.columns(), matrix.kernels().peak);
   }
 
   size_t declare_attention(const AttentionShape& shape) override {
-    need_thread_floats(
-        cpu::attention_scratch_floats(attention_tokens(shape) * shape.heads / shape.kv_heads, shape.head_dim));
-    return 2 * kPageTokens * round_up(shape.head_dim, cpu::kHeadPadding) * sizeof(uint16_t);
+    need_thread_floats(cpu::AttentionWork::thread_floats(shape));
+    segment_floats_ = std::max(segment_floats_, cpu::AttentionWork::segment_floats(shape, threads_));
+    segments_.need(segment_floats_ * sizeof(float));
+    return cpu::kv_head_bytes(shape.head_dim);
   }
 
-  void declare_matrix(PackedMatrix& matrix, const LinearWeights& weights, size_t experts) {
-    matrix = PackedMatrix(weights, experts, kernels_);
+  const Linear* declare_packed(const LinearWeights& weights, PackedMatrix::Use use) {
+    auto* linear = make<PackedLinear>();
+    declare_matrix(linear->matrix, weights, 1, use);
+    declare_input(linear->matrix);
+    return linear;
+  }
+
+  void declare_matrix(PackedMatrix& matrix, const LinearWeights& weights, size_t experts,
+                      PackedMatrix::Use use = PackedMatrix::Use::layer) {
+    matrix = PackedMatrix(weights, experts, use, kernels_, std::max<size_t>(nodes().size(), 1));
     matrix.place(reserve_weights(matrix.size_bytes()));
     on_load(matrix.parts(), matrix.size_bytes(), [&matrix](size_t part) { matrix.pack(part); });
+    matrices_.push_back(&matrix);
     (matrix.is_mxfp4() ? mxfp4_matrices_ : int8_matrices_) += experts;
+  }
+
+  void place_weights() override {
+    for (const PackedMatrix* matrix : matrices_) {
+      for (size_t share = 0; share < nodes().size(); ++share) {
+        for (const std::span<std::byte> memory : matrix->memory_of(share))
+          prefer_node(nodes()[share], memory.data(), memory.size());
+      }
+    }
   }
 
   void declare_input(const PackedMatrix& matrix) {
@@ -235,15 +306,14 @@ class CpuBackend final : public host::HostBackend {
   // Multiplies each slot's input by its expert, and calls `finish(slot, first_row, rows, sums)` for each strip of it.
   template <class Finish>
   void multiply(const PackedMatrix& matrix, const Finish& finish) {
-    const size_t strips = matrix.strips();
-    pool().run(work_.groups().size() * strips, [&](size_t task, size_t) {
-      const cpu::WorkList::Group& group = work_.groups()[task / strips];
-      const size_t first = task % strips * kStripRows;
-      alignas(64) float sums[cpu::kProductTokens][kStripRows];
-      matrix.multiply(group.expert, task % strips, std::span(slot_inputs_).subspan(group.first_slot, group.count),
-                      sums);
+    const cpu::StripOrder order{work_.groups().size(), matrix.strips(), matrix.shares()};
+    pool().run(order.size(), [&](size_t task, size_t) {
+      const auto [part, strip] = order.at(task);
+      const cpu::WorkList::Group& group = work_.groups()[part];
+      alignas(64) PackedMatrix::Sums sums[cpu::kProductTokens];
+      matrix.multiply(group.expert, strip, std::span(slot_inputs_).subspan(group.first_slot, group.count), sums);
       for (size_t i = 0; i < group.count; ++i)
-        finish(group.first_slot + i, first, std::min(kStripRows, matrix.rows() - first), sums[i]);
+        finish(group.first_slot + i, strip * kStripRows, rows_in(matrix, strip), sums[i]);
     });
   }
 
@@ -277,17 +347,9 @@ class CpuBackend final : public host::HostBackend {
 
   void store(const float* keys_and_values, const host::HostKvLayer& kv, const host::HostBatch::Row& place) const {
     const size_t size = kv.shape.head_dim;
-    const size_t padded = round_up(size, cpu::kHeadPadding);
-    const size_t slot = place.position % kPageTokens;
-    std::array<float, kMaxHeadDim> floats{};
-    std::array<uint16_t, kMaxHeadDim> key;
     for (size_t head = 0; head < kv.shape.kv_heads; ++head) {
-      auto* page = kv.head<uint16_t>(place, place.position, head);
-      std::copy_n(keys_and_values + head * size, size, floats.begin());
-      kernels_.to_halves(floats.data(), padded, key.data());
-      for (size_t i = 0; i < size; ++i) page[i * kPageTokens + slot] = key[i];
-      std::copy_n(keys_and_values + (kv.shape.kv_heads + head) * size, size, floats.begin());
-      kernels_.to_halves(floats.data(), padded, page + (kPageTokens + slot) * padded);
+      kernels_.attention.store(keys_and_values + head * size, keys_and_values + (kv.shape.kv_heads + head) * size, size,
+                               place.position % kPageTokens, kv.head<std::byte>(place, place.position, head));
     }
   }
 
@@ -296,13 +358,19 @@ class CpuBackend final : public host::HostBackend {
   size_t mxfp4_matrices_ = 0;
   size_t int8_matrices_ = 0;
   size_t floats_per_thread_ = 0;
+  size_t segment_floats_ = 0;
+  std::vector<const PackedMatrix*> matrices_;
   Workspace& thread_floats_ = make_workspace();
   Workspace& inputs_ = make_workspace();          // [token], quantised
   Workspace& hidden_ = make_workspace();          // [slot], quantised
   Workspace& expert_results_ = make_workspace();  // [slot][hidden]
+  Workspace& segments_ = make_workspace();
   cpu::WorkList work_;
+  cpu::AttentionWork attention_;
   std::vector<const std::byte*> slot_inputs_;
-  std::vector<std::pair<size_t, size_t>> runs_;  // the first row and the tokens of each attention tile
+  std::vector<float> lengths_;  // of a screen's inputs
+  double read_rate_ = 0;
+  std::map<cpu::PeakKernel, double> peak_rates_;
 };
 
 }  // namespace

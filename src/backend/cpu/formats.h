@@ -3,52 +3,63 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/batch.h"
 #include "checkpoint/dtype.h"
 
-// The packed weights and quantised activations that every instruction set's kernels work on.
+// The packed weights, quantised activations and KV pages that every instruction set's kernels work on.
 //
-// A tile is 16 rows by one block of 32 columns, with its rows interleaved: a vector load gives four bytes of each of
-// eight rows, and a broadcast gives the activations that go with them, so a product needs no shuffle or horizontal
-// sum. A panel is the tiles of 16 rows from left to right, and a strip is four panels: the work of one task.
+// A tile is 16 rows by one block of 32 columns, with its rows interleaved: a vector load gives a quad, four columns,
+// of each of several rows, and a broadcast gives the activations that go with them. So a product needs no shuffle or
+// horizontal sum. A panel is the tiles of 16 rows from left to right, and a strip is four panels: the work of one task.
 namespace tetrad::cpu {
 
 constexpr size_t kTileRows = 16;
+constexpr size_t kTileQuads = kBlockColumns / 4;
 constexpr size_t kStripPanels = 4;
 constexpr size_t kStripRows = kStripPanels * kTileRows;
 
-// `codes[q][row][i]` holds column 4q + i in its low nibble and column 16 + 4q + i in its high one.
+// `[q][row][i]` holds column 4q + i in its low nibble and column 16 + 4q + i in its high one.
+using Nibbles = uint8_t[kTileQuads / 2][kTileRows][4];
+
+// The weights are the doubled FP4 values, so an exponent is one less than in the file.
 struct Mxfp4Tile {
-  uint8_t codes[4][kTileRows][4];
+  Nibbles codes;
   uint8_t exponents[kTileRows];
 };
 
-// `codes[p][row][i]` is column 2p + i.
+// `codes[q][row][i]` is column 4q + i, plus 128.
 struct Int8Tile {
-  int8_t codes[kBlockColumns / 2][kTileRows][2];
+  uint8_t codes[kTileQuads][kTileRows][4];
   uint16_t scales[kTileRows];  // float16
 };
 
-// An unsigned-by-signed byte product takes the doubled FP4 values plus this.
-constexpr int kFp4Offset = 12;
-
-// Activations for an Mxfp4Tile.
-struct Block8 {
-  int8_t values[kBlockColumns];
-  // Half the true scale, since the weights are doubled.
-  float scale;
-  // -kFp4Offset times the sum of the values in columns 0 and 1 of each four, and in columns 2 and 3. A 16-bit sum that
-  // starts here may wrap on the way but ends exact, because the true total is at most 16 * 12 * 127.
-  int16_t start[2];
+// The output head is an Int8Tile cut in two: the high nibbles of its codes, which are enough to screen the rows, and
+// the low ones.
+struct HighTile {
+  Nibbles codes;
+  uint16_t scales[kTileRows];
+};
+struct LowTile {
+  Nibbles codes;
 };
 
-// Activations for an Int8Tile. Without VNNI, 16 bits cost no more multiplies than 8, and outliers do no harm.
-struct Block16 {
-  int16_t values[kBlockColumns];
+// 32 activations. Weights with an offset leave its product in a sum, so the sum begins at `start`, which cancels that.
+template <class Value>
+struct InputBlock {
+  Value values[kBlockColumns];
   float scale;
+  int32_t start;
 };
 
-// A head's values are padded to a multiple of this in the KV cache. In a page, one KV head has its keys as
-// [padded size][kPageTokens] and then its values as [kPageTokens][padded size], all float16.
-constexpr size_t kHeadPadding = 16;
+// Keys and values are 16-bit integers, with scales for each position. A head's size is padded to whole groups.
+constexpr size_t kKvGroup = 8;
+
+// One KV head's part of a page is these, then its keys as [position / 8][size / 2][8 positions][2], and then its
+// values as [size / 8][position / 2][8 of the size][2 positions].
+struct KvScales {
+  float key[kPageTokens];
+  float value_log2[kPageTokens];
+  float value_inverse[kPageTokens];  // NaN if the key or the value was not finite
+};
 
 }  // namespace tetrad::cpu

@@ -13,9 +13,15 @@
 
 namespace tetrad::cpu {
 
-size_t attention_scratch_floats(size_t rows, size_t head_dim) {
-  const size_t padded = round_up(head_dim, kHeadPadding);
-  return round_up(2 * kPageTokens * padded + rows * (2 * padded + 2 * kPageTokens + 1), 16);
+// In whole vectors of the widest set, which has 16 lanes.
+size_t attention_segment_floats(size_t rows, size_t head_dim) {
+  return round_up(rows, 16) * (round_up(head_dim, kKvGroup) + 2);
+}
+
+size_t attention_scratch_floats(size_t rows, size_t head_dim) { return 3 * attention_segment_floats(rows, head_dim); }
+
+size_t kv_head_bytes(size_t head_dim) {
+  return sizeof(KvScales) + 2 * kPageTokens * round_up(head_dim, kKvGroup) * sizeof(int16_t);
 }
 
 std::vector<const Kernels*> supported_kernels() {
@@ -23,7 +29,19 @@ std::vector<const Kernels*> supported_kernels() {
 #if defined(__x86_64__)
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) sets.push_back(&kAvx2Kernels);
+  if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+      sets.push_back(&kAvx512Kernels);
+    if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0)
+      sets.push_back(&kAvxVnniKernels);
+    sets.push_back(&kAvx2Kernels);
+  }
+#elif defined(__aarch64__)
+  if (const ArmFeatures features = arm_features(); features.dot_product) {
+    if (features.i8mm) sets.push_back(&kI8mmKernels);
+    sets.push_back(&kNeonKernels);
+  }
 #endif
   sets.push_back(&kPortableKernels);
   return sets;

@@ -10,25 +10,33 @@
 namespace tetrad::cpu {
 
 // The most tokens in one StripProduct. Their sums, and their activations for a run of blocks, then stay in cache.
-constexpr size_t kProductTokens = 128;
+constexpr size_t kProductTokens = 192;
 
 // sums[token][row] += the product of a strip with each token's row of blocks.
 struct StripProduct {
   const std::byte* strip;
-  size_t blocks;  // in a row
+  const std::byte* low_strip;  // of the output head
+  size_t blocks;               // in a row
   const std::byte* const* inputs;
   size_t tokens;
   float (*sums)[kStripRows];
 };
 
+// Does nothing but multiply and add, for about a millisecond, and returns how many products that was.
+using PeakKernel = size_t (*)();
+
 // The kernels of one weight format. However many tokens there are, each sum takes one product a block,
 // from left to right, scaled in the same way: that is what keeps results the same in every batch.
 struct MatrixKernels {
   size_t block_bytes;
-  // Pads the last block with zeros. A value that is not finite makes its block's scale so.
+  // Pads the last block with zeros. A value that is not finite makes the product so.
   void (*quantize)(const float* values, size_t count, std::byte* blocks);
   void (*multiply)(const StripProduct& product);
+  PeakKernel peak;
 };
+
+// Keys are summed in segments of this many, at fixed positions, so that threads can share a long context.
+constexpr size_t kSegmentTokens = 16 * kPageTokens;
 
 // Consecutive tokens of one sequence against one KV head, for all the query heads that share it.
 struct AttentionTile {
@@ -48,7 +56,20 @@ struct AttentionTile {
   float* scratch;  // `attention_scratch_floats`, on a cache line
 };
 
+struct AttentionKernels {
+  // Into one KV head's part of a page.
+  void (*store)(const float* key, const float* value, size_t head_dim, size_t slot, std::byte* page);
+  // `segments` is null, or has what `sum_segment` made of each segment from 0 on.
+  void (*attend)(const AttentionTile& tile, const float* segments);
+  // Writes `attention_segment_floats`.
+  void (*sum_segment)(const AttentionTile& tile, size_t segment, float* out);
+  PeakKernel peak;
+};
+
+// A row is one query head of one token.
 size_t attention_scratch_floats(size_t rows, size_t head_dim);
+size_t attention_segment_floats(size_t rows, size_t head_dim);
+size_t kv_head_bytes(size_t head_dim);
 
 // Everything that depends on the instruction set. A set is compiled with flags of its own, so its file must not call
 // an inline function that other files use too: the linker might keep that copy for all of them.
@@ -56,17 +77,24 @@ struct Kernels {
   const char* name;
   MatrixKernels mxfp4;
   MatrixKernels int8;
+  MatrixKernels head;
+  // The head's product with every low nibble taken as 7 or 8, from the same inputs.
+  void (*screen)(const StripProduct& product);
+  // With more tokens than this, the head is bound by arithmetic, which a screen does not save.
+  size_t screen_tokens;
   float (*dot)(const float* a, const float* b, size_t size);
   void (*rms_norm)(const float* in, const float* weight, float epsilon, size_t size, float* out);
   // From a strip's interleaved sums to one block of values.
   void (*swiglu)(const float* gate_and_linear, const SwiGlu& form, float* out);
-  // Saturates. `count` is a multiple of kHeadPadding.
-  void (*to_halves)(const float* values, size_t count, uint16_t* out);
-  void (*attend)(const AttentionTile& tile);
+  AttentionKernels attention;
 };
 
 extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;
+extern const Kernels kAvxVnniKernels;
+extern const Kernels kAvx512Kernels;
+extern const Kernels kNeonKernels;
+extern const Kernels kI8mmKernels;
 
 // The sets that this processor can run, the fastest first.
 std::vector<const Kernels*> supported_kernels();

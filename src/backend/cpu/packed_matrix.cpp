@@ -10,68 +10,160 @@
 namespace tetrad::cpu {
 namespace {
 
-void put_row(const Mxfp4Block& block, size_t row, Mxfp4Tile& tile) {
-  tile.exponents[row] = block.exponent;
-  for (size_t quad = 0; quad < 4; ++quad) std::memcpy(tile.codes[quad][row], &block.codes[4 * quad], 4);
+// The low nibbles that a screen leaves out are as good as independent and uniform. A row's error then has a deviation
+// of at most sqrt(21.5) times its largest scale times the input's length, and its tails are lighter than a normal
+// distribution's: it passes seven deviations with a probability under exp(-7 * 7 / 2), or 3e-11.
+constexpr float kMarginPerScale = 7 * 4.64F;
+
+using Quads = uint32_t __attribute__((vector_size(16)));
+
+// Takes 16 bytes from each of four rows, and writes quad q of them all to `out[q][first_row]`.
+template <class Read>
+void interleave(const Read& read_row, size_t first_row, uint8_t (*out)[kTileRows][4]) {
+  const Quads a = read_row(first_row), b = read_row(first_row + 1), c = read_row(first_row + 2),
+              d = read_row(first_row + 3);
+  const Quads ab[2] = {__builtin_shufflevector(a, b, 0, 4, 1, 5), __builtin_shufflevector(a, b, 2, 6, 3, 7)};
+  const Quads cd[2] = {__builtin_shufflevector(c, d, 0, 4, 1, 5), __builtin_shufflevector(c, d, 2, 6, 3, 7)};
+  for (size_t half = 0; half < 2; ++half) {
+    const Quads even = __builtin_shufflevector(ab[half], cd[half], 0, 1, 4, 5);
+    const Quads odd = __builtin_shufflevector(ab[half], cd[half], 2, 3, 6, 7);
+    std::memcpy(out[2 * half][first_row], &even, sizeof even);
+    std::memcpy(out[2 * half + 1][first_row], &odd, sizeof odd);
+  }
 }
 
-void put_row(const Q8Block& block, size_t row, Int8Tile& tile) {
-  tile.scales[row] = block.scale;
-  for (size_t pair = 0; pair < kBlockColumns / 2; ++pair) std::memcpy(tile.codes[pair][row], &block.codes[2 * pair], 2);
+template <class Read>
+void fill_quads(uint8_t (*out)[kTileRows][4], const Read& read_row) {
+  for (size_t row = 0; row < kTileRows; row += 4) interleave(read_row, row, out);
 }
+
+Quads load_quads(const void* from) {
+  Quads quads;
+  std::memcpy(&quads, from, sizeof quads);
+  return quads;
+}
+
+Quads offset_half(const Q8Block& block, size_t half) { return load_quads(&block.codes[16 * half]) ^ 0x80808080; }
 
 }  // namespace
 
-PackedMatrix::PackedMatrix(LinearWeights source, size_t experts, const Kernels& kernels)
+PackedMatrix::PackedMatrix(LinearWeights source, size_t experts, Use use, const Kernels& kernels, size_t shares)
     : source_(std::move(source)),
-      experts_(experts),
+      form_(source_.weight->type() == DType::mxfp4 ? Form::mxfp4
+            : use == Use::head                     ? Form::split
+                                                   : Form::int8),
       rows_(source_.weight->rows() / experts),
       blocks_(ceil_div(columns(), kBlockColumns)),
-      kernels_(is_mxfp4() ? &kernels.mxfp4 : &kernels.int8) {}
+      order_{experts, ceil_div(rows_, kStripRows), shares},
+      kernels_(&kernels) {}
+
+const MatrixKernels& PackedMatrix::kernels() const {
+  return form_ == Form::mxfp4 ? kernels_->mxfp4 : form_ == Form::int8 ? kernels_->int8 : kernels_->head;
+}
 
 size_t PackedMatrix::strip_bytes() const {
-  return kBiasBytes + kStripPanels * blocks_ * (is_mxfp4() ? sizeof(Mxfp4Tile) : sizeof(Int8Tile));
+  const size_t tile = form_ == Form::mxfp4  ? sizeof(Mxfp4Tile)
+                      : form_ == Form::int8 ? sizeof(Int8Tile)
+                                            : sizeof(HighTile);
+  return kHeaderBytes + kStripPanels * blocks_ * tile;
+}
+
+std::vector<std::span<std::byte>> PackedMatrix::memory_of(size_t share) const {
+  const size_t first = order_.first_index(share);
+  const size_t end = order_.first_index(share + 1);
+  return {{strip_at(first), strip_at(end)}, {low_strip_at(first), low_strip_at(end)}};
 }
 
 size_t PackedMatrix::strips_per_part() const { return ceil_div(source_.weight->rows_per_read(), kStripRows); }
 
-size_t PackedMatrix::parts() const { return experts_ * ceil_div(strips(), strips_per_part()); }
+size_t PackedMatrix::parts() const { return order_.parts * ceil_div(strips(), strips_per_part()); }
 
 void PackedMatrix::pack(size_t part) const {
-  const size_t expert = part / (parts() / experts_);
-  const size_t first_strip = part % (parts() / experts_) * strips_per_part();
+  const size_t parts_per_expert = parts() / order_.parts;
+  const size_t first_strip = part % parts_per_expert * strips_per_part();
   const size_t count = std::min(strips_per_part() * kStripRows, rows_ - first_strip * kStripRows);
   if (is_mxfp4()) {
-    pack_rows<Mxfp4Block, Mxfp4Tile>(DType::mxfp4, expert, first_strip, count);
+    pack_rows<Mxfp4Block>(DType::mxfp4, part / parts_per_expert, first_strip, count);
   } else {
-    pack_rows<Q8Block, Int8Tile>(DType::q8_0, expert, first_strip, count);
+    pack_rows<Q8Block>(DType::q8_0, part / parts_per_expert, first_strip, count);
   }
 }
 
-template <class Block, class Tile>
+template <class Block>
 void PackedMatrix::pack_rows(DType type, size_t expert, size_t first_strip, size_t count) const {
   const size_t first_row = expert * rows_ + first_strip * kStripRows;
-  const auto stored = std::make_unique_for_overwrite<Block[]>(count * blocks_);
+  const size_t padded = round_up(count, kStripRows);
+  const auto stored = std::make_unique_for_overwrite<Block[]>(padded * blocks_);
   source_.weight->read(first_row, count, {type, reinterpret_cast<std::byte*>(stored.get()), blocks_ * sizeof(Block)});
-  for (size_t row = 0; row < count; row += kTileRows) {
-    std::byte* strip = strip_at(expert, first_strip + row / kStripRows);
+  std::fill(stored.get() + count * blocks_, stored.get() + padded * blocks_, Block{});
+  for (size_t row = 0; row < padded; row += kTileRows) {
+    const size_t index = order_.index_of({expert, first_strip + row / kStripRows});
     if (source_.bias && row % kStripRows == 0) {
-      source_.bias->read_floats(first_row + row, std::min(kStripRows, count - row), reinterpret_cast<float*>(strip));
+      source_.bias->read_floats(first_row + row, std::min(kStripRows, count - row),
+                                reinterpret_cast<float*>(strip_at(index)));
     }
-    Tile* panel = reinterpret_cast<Tile*>(strip + kBiasBytes) + row % kStripRows / kTileRows * blocks_;
-    const size_t blocks = blocks_;
-    const size_t tile_rows = std::min(kTileRows, count - row);
-    for (size_t b = 0; b < blocks; ++b) {
-      for (size_t i = 0; i < tile_rows; ++i) put_row(stored[(row + i) * blocks + b], i, panel[b]);
-    }
+    pack_panel(&stored[row * blocks_], index, row % kStripRows / kTileRows);
   }
 }
 
-void PackedMatrix::multiply(size_t expert, size_t strip, std::span<const std::byte* const> inputs,
-                            float (*sums)[kStripRows]) const {
-  const std::byte* start = strip_at(expert, strip);
-  for (size_t token = 0; token < inputs.size(); ++token) std::memcpy(sums[token], start, kBiasBytes);
-  kernels_->multiply({start + kBiasBytes, blocks_, inputs.data(), inputs.size(), sums});
+void PackedMatrix::pack_panel(const Mxfp4Block* stored, size_t index, size_t panel) const {
+  const size_t blocks = blocks_;
+  auto* tile = reinterpret_cast<Mxfp4Tile*>(strip_at(index) + kHeaderBytes) + panel * blocks;
+  for (size_t b = 0; b < blocks; ++b, ++tile, ++stored) {
+    fill_quads(tile->codes, [&](size_t row) { return load_quads(stored[row * blocks].codes.data()); });
+    for (size_t row = 0; row < kTileRows; ++row) tile->exponents[row] = stored[row * blocks].exponent;
+    // 255 means NaN, and stays a scale that is not finite.
+    for (uint8_t& exponent : tile->exponents) exponent = exponent == 0 || exponent == 255 ? exponent : exponent - 1;
+  }
+}
+
+void PackedMatrix::pack_panel(const Q8Block* stored, size_t index, size_t panel) const {
+  const size_t blocks = blocks_;
+  std::byte* strip = strip_at(index);
+  if (form_ == Form::int8) {
+    auto* tile = reinterpret_cast<Int8Tile*>(strip + kHeaderBytes) + panel * blocks;
+    for (size_t b = 0; b < blocks; ++b, ++tile, ++stored) {
+      for (size_t half = 0; half < 2; ++half)
+        fill_quads(tile->codes + 4 * half, [&](size_t row) { return offset_half(stored[row * blocks], half); });
+      for (size_t row = 0; row < kTileRows; ++row) tile->scales[row] = stored[row * blocks].scale;
+    }
+    return;
+  }
+  auto* high = reinterpret_cast<HighTile*>(strip + kHeaderBytes) + panel * blocks;
+  auto* low = reinterpret_cast<LowTile*>(low_strip_at(index)) + panel * blocks;
+  uint16_t largest[kTileRows] = {};  // halves of one sign order as their bits do
+  for (size_t b = 0; b < blocks; ++b, ++high, ++low, ++stored) {
+    const auto nibbles = [&](size_t row, int shift) {
+      const Q8Block& block = stored[row * blocks];
+      return (offset_half(block, 0) >> shift & 0x0f0f0f0f) | (offset_half(block, 1) >> shift & 0x0f0f0f0f) << 4;
+    };
+    fill_quads(high->codes, [&](size_t row) { return nibbles(row, 4); });
+    fill_quads(low->codes, [&](size_t row) { return nibbles(row, 0); });
+    for (size_t row = 0; row < kTileRows; ++row) {
+      high->scales[row] = stored[row * blocks].scale;
+      largest[row] = std::max<uint16_t>(largest[row], high->scales[row] & 0x7fff);
+    }
+  }
+  for (size_t row = 0; row < kTileRows; ++row)
+    reinterpret_cast<float*>(strip)[panel * kTileRows + row] = kMarginPerScale * half_to_float(largest[row]);
+}
+
+void PackedMatrix::multiply(size_t expert, size_t strip, Inputs inputs, Sums* sums) const {
+  static constexpr Sums kNoBias = {};
+  const size_t index = order_.index_of({expert, strip});
+  const std::byte* start = strip_at(index);
+  const void* bias = form_ == Form::split ? static_cast<const void*>(kNoBias) : start;
+  for (size_t token = 0; token < inputs.size(); ++token) std::memcpy(sums[token], bias, kHeaderBytes);
+  kernels().multiply({start + kHeaderBytes, low_strip_at(index), blocks_, inputs.data(), inputs.size(), sums});
+}
+
+void PackedMatrix::screen(size_t strip, Inputs inputs, std::span<const float> lengths, Sums* sums) const {
+  const std::byte* start = strip_at(strip);
+  for (size_t token = 0; token < inputs.size(); ++token) {
+    for (size_t row = 0; row < kStripRows; ++row)
+      sums[token][row] = reinterpret_cast<const float*>(start)[row] * lengths[token];
+  }
+  kernels_->screen({start + kHeaderBytes, nullptr, blocks_, inputs.data(), inputs.size(), sums});
 }
 
 }  // namespace tetrad::cpu

@@ -2,6 +2,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/strip_order.h"
 #include "base/arena.h"
 
 namespace tetrad::cpu {
@@ -10,11 +11,17 @@ namespace tetrad::cpu {
 // their values, and every other type is rounded to 8 bits. Rows are padded with zeros to whole strips.
 class PackedMatrix {
  public:
-  PackedMatrix() = default;
-  PackedMatrix(LinearWeights source, size_t experts, const Kernels& kernels);
+  enum class Use { layer, head };
+  using Inputs = std::span<const std::byte* const>;
+  using Sums = float[kStripRows];
 
-  size_t size_bytes() const { return experts_ * strips() * strip_bytes(); }
+  PackedMatrix() = default;
+  PackedMatrix(LinearWeights source, size_t experts, Use use, const Kernels& kernels, size_t shares);
+
+  size_t size_bytes() const { return order_.size() * (strip_bytes() + low_strip_bytes()); }
   void place(Arena::Region region) { region_ = region; }
+  // The memory that one NUMA node should hold.
+  std::vector<std::span<std::byte>> memory_of(size_t share) const;
 
   // Packing is cut into parts that any thread can do.
   size_t parts() const;
@@ -22,32 +29,41 @@ class PackedMatrix {
 
   size_t rows() const { return rows_; }
   size_t columns() const { return source_.weight->columns(); }
-  size_t strips() const { return (rows_ + kStripRows - 1) / kStripRows; }
-  bool is_mxfp4() const { return source_.weight->type() == DType::mxfp4; }
+  size_t strips() const { return order_.strips; }
+  size_t shares() const { return order_.shares; }
+  bool is_mxfp4() const { return form_ == Form::mxfp4; }
+  // What a screen reads of a strip, and what only a product does.
+  size_t strip_bytes() const;
+  size_t low_strip_bytes() const { return form_ == Form::split ? kStripPanels * blocks_ * sizeof(LowTile) : 0; }
 
   // The size of one token's input, and the kernels that make and use it.
-  size_t input_bytes() const { return blocks_ * kernels_->block_bytes; }
-  const MatrixKernels& kernels() const { return *kernels_; }
+  size_t input_bytes() const { return blocks_ * kernels().block_bytes; }
+  const MatrixKernels& kernels() const;
 
   // sums[token] = bias + one strip's product with inputs[token].
-  void multiply(size_t expert, size_t strip, std::span<const std::byte* const> inputs, float (*sums)[kStripRows]) const;
+  void multiply(size_t expert, size_t strip, Inputs inputs, Sums* sums) const;
+  // Of the head: a bound above each of those sums. `lengths` are the Euclidean ones of the inputs.
+  void screen(size_t strip, Inputs inputs, std::span<const float> lengths, Sums* sums) const;
 
  private:
-  // A strip's bias, in float32, lies before its panels.
-  static constexpr size_t kBiasBytes = kStripRows * sizeof(float);
-  size_t strip_bytes() const;
+  enum class Form { mxfp4, int8, split };
+
+  // A float for each row lies before a strip's panels: its bias or, in the head, its margin for an input of length 1.
+  static constexpr size_t kHeaderBytes = sizeof(Sums);
   size_t strips_per_part() const;
-  std::byte* strip_at(size_t expert, size_t strip) const {
-    return region_.data() + (expert * strips() + strip) * strip_bytes();
-  }
-  template <class Block, class Tile>
+  std::byte* strip_at(size_t index) const { return region_.data() + index * strip_bytes(); }
+  std::byte* low_strip_at(size_t index) const { return strip_at(order_.size()) + index * low_strip_bytes(); }
+  template <class Block>
   void pack_rows(DType type, size_t expert, size_t first_strip, size_t count) const;
+  void pack_panel(const Mxfp4Block* stored, size_t index, size_t panel) const;
+  void pack_panel(const Q8Block* stored, size_t index, size_t panel) const;
 
   LinearWeights source_;
-  size_t experts_ = 0;
+  Form form_ = Form::int8;
   size_t rows_ = 0;  // of one expert
   size_t blocks_ = 0;
-  const MatrixKernels* kernels_ = nullptr;
+  StripOrder order_;
+  const Kernels* kernels_ = nullptr;
   Arena::Region region_;
 };
 

@@ -34,6 +34,12 @@ void WorkList::assign_routed(size_t tokens, const host::HostRoutes& routes, size
   }
 }
 
+size_t WorkList::distinct_experts() const {
+  size_t count = 0;
+  for (size_t i = 0; i < groups_.size(); ++i) count += i == 0 || groups_[i].expert != groups_[i - 1].expert ? 1 : 0;
+  return count;
+}
+
 // Groups of about equal size, so that none is too small to repay its pass over the weights.
 void WorkList::add_groups(size_t expert, size_t first_slot, size_t count) {
   if (count == 0) return;

@@ -23,6 +23,7 @@ class WorkList {
   void assign_routed(size_t tokens, const host::HostRoutes& routes, size_t experts);
 
   std::span<const Group> groups() const { return groups_; }
+  size_t distinct_experts() const;
   size_t slots() const { return tokens_.size(); }
   size_t token_of(size_t slot) const { return tokens_[slot]; }
   // `route` counts through all the tokens' routes.

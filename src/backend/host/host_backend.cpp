@@ -21,10 +21,11 @@ void HostRoutes::choose(size_t token, std::span<float> scores) {
   for (Route& route : chosen) route.weight /= sum;
 }
 
-HostBackend::Timed::Timed(HostBackend& backend, const char* op)
+HostBackend::Timed::Timed(HostBackend& backend, const char* name)
     : profile_(backend.profile_),
-      index_(static_cast<size_t>(std::ranges::find(profile_, op, &OpTime::name) - profile_.begin())) {
-  if (index_ == profile_.size()) profile_.push_back({op, 0});
+      index_(static_cast<size_t>(std::ranges::find(profile_, name, &OpTime::name) - profile_.begin())) {
+  if (index_ == profile_.size()) profile_.push_back({name});
+  ++op().calls;
 }
 
 std::vector<OpTime> HostBackend::take_profile() { return std::exchange(profile_, {}); }
@@ -94,6 +95,7 @@ void HostBackend::load(PerPool<size_t> pages) {
     workspace->region_ = scratch_.reserve(std::exchange(workspace->size_bytes_, 0));
   for (HostKvLayer* kv : kv_layers_) kv->pages = kv_.reserve(pages.of_window(kv->shape.window) * kv->page_bytes());
   for (Arena* arena : {&weights_, &scratch_, &kv_}) arena->map();
+  place_weights();
 
   Progress progress("loading", weights_.size_bytes(), Progress::Unit::bytes);
   pool_.run(load_parts_, [&](size_t part, size_t) {

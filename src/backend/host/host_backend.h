@@ -18,7 +18,8 @@ namespace tetrad::host {
 // look things up.
 class HostBackend : public Backend {
  public:
-  explicit HostBackend(const BackendOptions& options) : pool_(options.threads), max_tokens_(options.max_tokens) {}
+  explicit HostBackend(const BackendOptions& options)
+      : nodes_(options.nodes), pool_(options.threads, nodes_), max_tokens_(options.max_tokens) {}
 
   size_t max_tokens() const final { return max_tokens_; }
 
@@ -61,10 +62,12 @@ class HostBackend : public Backend {
   // Adds its lifetime to the profile.
   class Timed {
    public:
-    Timed(HostBackend& backend, const char* op);
+    Timed(HostBackend& backend, const char* name);
     Timed(const Timed&) = delete;
     Timed& operator=(const Timed&) = delete;
-    ~Timed() { profile_[index_].seconds += stopwatch_.seconds(); }
+    ~Timed() { op().seconds += stopwatch_.seconds(); }
+
+    OpTime& op() const { return profile_[index_]; }
 
    private:
     std::vector<OpTime>& profile_;
@@ -85,6 +88,11 @@ class HostBackend : public Backend {
   // `load` calls `load_part` for each part below `parts`, on any thread.
   void on_load(size_t parts, size_t size_bytes, std::function<void(size_t)> load_part);
 
+  // Called once the weights have their addresses, before any is written.
+  virtual void place_weights() {}
+  std::span<const std::byte> weights_memory() const { return weights_.memory(); }
+
+  const std::vector<NumaNode>& nodes() const { return nodes_; }
   ThreadPool& pool() { return pool_; }
 
   // Calls `work(row, thread)` for each row, on all threads if there are enough rows to repay that.
@@ -103,6 +111,7 @@ class HostBackend : public Backend {
     std::function<void(size_t)> load_part;
   };
 
+  std::vector<NumaNode> nodes_;
   ThreadPool pool_;
   size_t max_tokens_;
   Arena weights_;

@@ -1,183 +1,269 @@
 #pragma once
 
-#include "backend/cpu/generic/vector_math.h"
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/generic/kv_format.h"
 
 namespace tetrad::cpu {
 
-// Attention with an online softmax, one page of keys at a time. A row is one query head of one token. Pages lie at
-// fixed positions, and a key that a row may not see adds exactly nothing, so a row's result is the same in any tile.
+// Attention in 16-bit integers, with an online softmax. A row is one query head of one token, and each lane of a
+// vector is a row, so that nothing is summed across lanes. Pages are joined into segments and segments into the
+// result. Both lie at fixed positions, and a key that a row may not see adds exactly nothing, so a row's result is the
+// same in any tile.
+//
+// Scores are powers of two. Each has the logarithm of its value's scale added, so that a weight meets the value's
+// integers directly; the denominator takes that scale out again.
 template <class Isa>
 class Attention {
  public:
-  static void attend(const AttentionTile& tile) { Attention(tile).run(); }
+  static void attend(const AttentionTile& tile, const float* segments) { Attention(tile).run(segments); }
+
+  static void sum_segment(const AttentionTile& tile, size_t segment, float* out) {
+    const Attention attention(tile);
+    attention.round_queries();
+    attention.sum_bands<kWidest>(segment, reinterpret_cast<Floats*>(out), 0);
+  }
 
  private:
   using V = VectorMath<Isa>;
+  using Format = KvFormat<Isa>;
   using Floats = typename V::Floats;
+  using Ints = typename V::Ints;
+  using Words = typename V::Words;
   static constexpr size_t kLanes = V::kLanes;
-  static constexpr size_t kPageVectors = kPageTokens / kLanes;
-  // Six rows by two vectors are twelve sums, which leaves four of sixteen registers for the operands.
-  static constexpr size_t kBlockRows = 6;
-  static constexpr size_t kBlockWidth = 2 * kLanes;
-  static_assert(kHeadPadding % kBlockWidth == 0 && kPageTokens % kBlockWidth == 0);
+  // A band is the vectors of rows that go side by side.
+  static constexpr size_t kWidest = V::kRegisters == 32 ? 3 : 2;
+  static constexpr float kLowest = -1e30F;
+  static constexpr float kLog2E = 1.44269504F;
+
+  // The state of a vector of rows is `size_` sums of values, and these two.
+  size_t denominator() const { return size_; }
+  size_t highest() const { return size_ + 1; }
+  size_t state_size() const { return size_ + 2; }
+  // Its queries are `size_ / 2` pairs, and their scales.
+  size_t query_size() const { return size_ / 2 + 1; }
 
   explicit Attention(const AttentionTile& tile)
       : tile_(tile),
         rows_(tile.tokens * tile.group),
-        padded_((tile.head_dim + kHeadPadding - 1) / kHeadPadding * kHeadPadding),
-        keys_(tile.scratch),
-        values_(keys_ + kPageTokens * padded_),
-        queries_(values_ + kPageTokens * padded_),
-        results_(queries_ + rows_ * padded_),
-        weights_(results_ + rows_ * padded_),
-        sums_(weights_ + rows_ * kPageTokens),
-        highest_(sums_ + rows_ * kPageTokens) {}
+        vectors_((rows_ + kLanes - 1) / kLanes),
+        size_(Format::padded(tile.head_dim)),
+        results_(reinterpret_cast<Floats*>(tile.scratch)),
+        segment_(results_ + vectors_ * state_size()),
+        queries_(reinterpret_cast<Words*>(segment_ + vectors_ * state_size())) {}
 
-  size_t first_key(size_t position) const {
-    return tile_.window == 0 || position < tile_.window ? 0 : position + 1 - tile_.window;
+  size_t position_of(size_t row) const { return tile_.first_position + (row < rows_ ? row : rows_ - 1) / tile_.group; }
+  size_t first_key(size_t row) const {
+    return tile_.window == 0 || position_of(row) < tile_.window ? 0 : position_of(row) + 1 - tile_.window;
   }
 
-  void run() {
-    start_rows();
-    const size_t last = tile_.first_position + tile_.tokens - 1;
-    for (size_t start = first_key(tile_.first_position) / kPageTokens * kPageTokens; start <= last;
-         start += kPageTokens) {
-      // The tokens that see any of this page.
-      const size_t begin = start > tile_.first_position ? start - tile_.first_position : 0;
-      size_t end = tile_.tokens;
-      while (first_key(tile_.first_position + end - 1) >= start + kPageTokens) --end;
-      // Values past the last token may be another sequence's, and need not even be finite.
-      const size_t filled = last - start < kPageTokens ? last - start + 1 : kPageTokens;
-      widen_page(start / kPageTokens, filled);
-
-      const size_t row = begin * tile_.group;
-      const size_t rows = (end - begin) * tile_.group;
-      multiply<false>(queries_ + row * padded_, padded_, keys_, tile_.head_dim, kPageTokens, rows,
-                      weights_ + row * kPageTokens);
-      for (size_t token = begin; token < end; ++token) weigh_token(token, start);
-      multiply<true>(weights_ + row * kPageTokens, kPageTokens, values_, filled, padded_, rows,
-                     results_ + row * padded_);
+  void run(const float* segments) const {
+    if (segments == nullptr) round_queries();
+    for (size_t v = 0; v < vectors_; ++v) clear(results_ + v * state_size());
+    for (size_t row = 0; tile_.sinks != nullptr && row < rows_; ++row) {
+      Floats* state = results_ + row / kLanes * state_size();
+      state[highest()][row % kLanes] = tile_.sinks[row % tile_.group] * kLog2E;
+      state[denominator()][row % kLanes] = Format::kLargestValue;
     }
-    finish_rows();
+    const size_t stride = attention_segment_floats(rows_, tile_.head_dim);
+    for (size_t segment = first_key(0) / kSegmentTokens; segment <= position_of(rows_) / kSegmentTokens; ++segment) {
+      if (segments == nullptr) sum_bands<kWidest>(segment, segment_, 0);
+      const auto* sums = segments == nullptr ? segment_ : reinterpret_cast<const Floats*>(segments + segment * stride);
+      for (size_t v = 0; v < vectors_; ++v) join(results_ + v * state_size(), sums + v * state_size());
+    }
+    write_results();
   }
 
-  void start_rows() {
-    const float scale = 1 / __builtin_sqrtf(static_cast<float>(tile_.head_dim));
-    std::memset(results_, 0, rows_ * padded_ * sizeof(float));
-    std::memset(sums_, 0, rows_ * kLanes * sizeof(float));
+  void round_queries() const {
+    const float factor = kLog2E / __builtin_sqrtf(static_cast<float>(tile_.head_dim));
+    std::memset(queries_ + (vectors_ - 1) * query_size(), 0, query_size() * sizeof(Words));
     for (size_t token = 0, row = 0; token < tile_.tokens; ++token) {
       for (size_t head = 0; head < tile_.group; ++head, ++row) {
-        const float* query = tile_.queries + token * tile_.query_stride + head * tile_.head_dim;
-        for (size_t i = 0; i < tile_.head_dim; ++i) queries_[row * padded_ + i] = query[i] * scale;
-        highest_[row] = tile_.sinks != nullptr ? tile_.sinks[head] : -1e30F;
-        sums_[row * kLanes] = tile_.sinks != nullptr ? 1 : 0;
+        auto* pairs = reinterpret_cast<uint32_t*>(queries_ + row / kLanes * query_size()) + row % kLanes;
+        const float scale =
+            factor * Format::round_pairs(tile_.queries + token * tile_.query_stride + head * tile_.head_dim,
+                                         tile_.head_dim, pairs, kLanes);
+        pairs[size_ / 2 * kLanes] = __builtin_bit_cast(uint32_t, scale);
       }
     }
   }
 
-  void finish_rows() {
+  void write_results() const {
     for (size_t token = 0, row = 0; token < tile_.tokens; ++token) {
       for (size_t head = 0; head < tile_.group; ++head, ++row) {
+        const float* state = reinterpret_cast<const float*>(results_ + row / kLanes * state_size()) + row % kLanes;
         float* out = tile_.out + token * tile_.out_stride + head * tile_.head_dim;
-        const float inverse = 1 / V::sum(V::load(sums_ + row * kLanes));
-        for (size_t i = 0; i < tile_.head_dim; ++i) out[i] = results_[row * padded_ + i] * inverse;
+        const float inverse = 1 / state[denominator() * kLanes];
+        for (size_t i = 0, size = tile_.head_dim; i < size; ++i) out[i] = state[i * kLanes] * inverse;
       }
     }
   }
 
-  // Keys and values are adjacent in the page and in the scratch alike.
-  void widen_page(size_t index, size_t filled) {
-    const auto* halves = reinterpret_cast<const uint16_t*>(tile_.kv + tile_.pages[index] * tile_.page_bytes);
-    float* floats = keys_;
-    const size_t count = (kPageTokens + filled) * padded_;
-    for (size_t i = 0; i < count; i += kLanes) V::store(floats + i, V::from_halves(halves + i));
+  void clear(Floats* state) const {
+    for (size_t i = 0; i < highest(); ++i) state[i] = Floats{};
+    state[highest()] = V::splat(kLowest);
   }
 
-  // Turns a token's scores for the page at `start` into softmax weights.
-  void weigh_token(size_t token, size_t start) {
-    const size_t position = tile_.first_position + token;
-    const size_t first = first_key(position);
-    const size_t hidden_before = first > start ? first - start : 0;
-    for (size_t row = token * tile_.group; row < (token + 1) * tile_.group; ++row) {
-      float* scores = weights_ + row * kPageTokens;
-      for (size_t key = 0; key < hidden_before; ++key) scores[key] = -__builtin_inff();
-      for (size_t key = position - start + 1; key < kPageTokens; ++key) scores[key] = -__builtin_inff();
-      weigh_row(row, scores);
-    }
+  // What a state's sums and some new ones are multiplied by, as they are joined.
+  struct Factors {
+    Floats old_sums;
+    Floats new_sums;
+
+    Floats join(Floats old_sum, Floats new_sum) const { return V::multiply_add(new_sum, new_sums, old_sum * old_sums); }
+  };
+
+  Factors raise(Floats* state, Floats new_highest) const {
+    const Floats before = state[highest()];
+    const Floats after = state[highest()] = V::at_least(before, new_highest);
+    return {V::exp2(before - after), V::exp2(new_highest - after)};
   }
 
-  void weigh_row(size_t row, float* scores) {
-    Floats most = V::load(scores);
-    for (size_t v = 1; v < kPageVectors; ++v) most = V::at_least(most, V::load(scores + v * kLanes));
-    Floats highest = V::splat(highest_[row]);
-    Floats sum = V::load(sums_ + row * kLanes);
-    if (V::any(most > highest)) {
-      const Floats before = highest;
-      highest = V::splat(highest_[row] = V::largest(most));
-      const Floats shrink = V::exp(before - highest);
-      sum *= shrink;
-      float* result = results_ + row * padded_;
-      for (size_t i = 0, size = padded_; i < size; i += kLanes) V::store(result + i, V::load(result + i) * shrink);
-    }
-    for (size_t v = 0; v < kPageVectors; ++v) {
-      const Floats weight = V::exp(V::load(scores + v * kLanes) - highest);
-      V::store(scores + v * kLanes, weight);
-      sum += weight;
-    }
-    V::store(sums_ + row * kLanes, sum);
+  void join(Floats* state, const Floats* other) const {
+    const Factors factors = raise(state, other[highest()]);
+    for (size_t i = 0; i < highest(); ++i) state[i] = factors.join(state[i], other[i]);
   }
 
-  // c[rows][width] (+)= a[rows][depth] * b[depth][width], where the rows of `a` are `stride` apart.
-  template <bool Add, size_t Rows = kBlockRows>
-  static void multiply(const float* a, size_t stride, const float* b, size_t depth, size_t width, size_t rows,
-                       float* c) {
-    // Eight rows are faster as two fours than as a six and a two.
-    for (; rows >= Rows && (Rows <= 4 || rows != 8); rows -= Rows, a += Rows * stride, c += Rows * width) {
-      for (size_t at = 0; at < width; at += kBlockWidth)
-        multiply_block<Add, Rows>(a, stride, b + at, depth, width, c + at);
-    }
-    if constexpr (Rows > 1) {
-      if (rows > 0) multiply<Add, Rows - 1>(a, stride, b, depth, width, rows, c);
-    }
+  template <size_t Width>
+  void sum_bands(size_t segment, Floats* states, size_t v) const {
+    for (; v + Width <= vectors_; v += Width) Band<Width>(*this, v, states + v * state_size()).sum(segment);
+    if constexpr (Width > 1) sum_bands<Width - 1>(segment, states, v);
   }
 
-  template <bool Add, size_t Rows>
-  static void multiply_block(const float* a, size_t stride, const float* b, size_t depth, size_t width, float* c) {
-    Floats left[Rows];
-    Floats right[Rows];
-#pragma GCC unroll 6
-    for (size_t row = 0; row < Rows; ++row) {
-      left[row] = Add ? V::load(c + row * width) : Floats{};
-      right[row] = Add ? V::load(c + row * width + kLanes) : Floats{};
+  template <size_t Width>
+  class Band {
+   public:
+    Band(const Attention& all, size_t first_vector, Floats* states)
+        : all_(all),
+          first_row_(first_vector * kLanes),
+          queries_(all.queries_ + first_vector * all.query_size()),
+          states_(states) {}
+
+    void sum(size_t segment) {
+      const size_t last_row = first_row_ + Width * kLanes - 1;
+      for (size_t v = 0; v < Width; ++v) all_.clear(state(v));
+      const size_t first = all_.first_key(first_row_) / kPageTokens * kPageTokens;
+      const size_t last = all_.position_of(last_row);
+      const size_t all_see_from = all_.first_key(last_row);
+      const size_t all_see_to = all_.position_of(first_row_);
+      for (size_t start = first > segment * kSegmentTokens ? first : segment * kSegmentTokens;
+           start <= last && start < (segment + 1) * kSegmentTokens; start += kPageTokens) {
+        upcoming_ = page_at(start + kPageTokens <= last ? start + kPageTokens : start);
+        start >= all_see_from&& start + kPageTokens - 1 <= all_see_to ? add_page<false>(start) : add_page<true>(start);
+      }
+      // A query that is not finite makes its result so.
+      for (size_t v = 0; v < Width; ++v) state(v)[all_.denominator()] += 0 * query_scales(v);
     }
-    for (size_t k = 0; k < depth; ++k, b += width) {
-      const Floats b_left = V::load(b);
-      const Floats b_right = V::load(b + kLanes);
-#pragma GCC unroll 6
-      for (size_t row = 0; row < Rows; ++row) {
-        const Floats factor = V::splat(a[row * stride + k]);
-        left[row] = V::multiply_add(factor, b_left, left[row]);
-        right[row] = V::multiply_add(factor, b_right, right[row]);
+
+   private:
+    // The keys, or the columns of the values, whose totals fit the registers.
+    static constexpr size_t kAtOnce = V::kRegisters == 32 || Width == 1 ? kKvGroup : kKvGroup / 2;
+
+    Floats* state(size_t v) const { return states_ + v * all_.state_size(); }
+    Floats query_scales(size_t v) const { return V::from_bits(queries_[(v + 1) * all_.query_size() - 1]); }
+    const std::byte* page_at(size_t position) const {
+      return all_.tile_.kv + all_.tile_.pages[position / kPageTokens] * all_.tile_.page_bytes;
+    }
+
+    // Calls `finish(n, v, total)` with the product of vector v's `depth` pairs and those of each of `count` keys or
+    // columns. Meanwhile it fetches the same part of the next page.
+    template <class Finish>
+    [[gnu::always_inline]] void multiply(const Words* vectors, size_t stride, size_t depth, const std::byte* page,
+                                         size_t offset, size_t count, const Finish& finish) const {
+      constexpr size_t kGroupBytes = kKvGroup * sizeof(uint32_t);
+      for (size_t first = 0; first < count; first += kAtOnce) {
+        const size_t at = offset + first / kKvGroup * depth * kGroupBytes + first % kKvGroup * sizeof(uint32_t);
+        const std::byte* pairs = page + at;
+        const std::byte* upcoming = upcoming_ + at;
+        Words totals[kAtOnce][Width] = {};
+        for (size_t k = 0; k < depth; k += 2) {
+          __builtin_prefetch(upcoming + k * kGroupBytes, 0, 2);
+#pragma GCC unroll 2
+          for (size_t step = k; step != k + 2; ++step) {
+#pragma GCC unroll 8
+            for (size_t n = 0; n < kAtOnce; ++n) {
+              const Words pair = V::splat_word(pairs + step * kGroupBytes + n * sizeof(uint32_t));
+#pragma GCC unroll 3
+              for (size_t v = 0; v < Width; ++v)
+                totals[n][v] = V::add_pairs(totals[n][v], vectors[v * stride + step], pair);
+            }
+          }
+        }
+#pragma GCC unroll 8
+        for (size_t n = 0; n < kAtOnce; ++n) {
+#pragma GCC unroll 3
+          for (size_t v = 0; v < Width; ++v) finish(first + n, v, V::from_signed(totals[n][v]));
+        }
       }
     }
-#pragma GCC unroll 6
-    for (size_t row = 0; row < Rows; ++row) {
-      V::store(c + row * width, left[row]);
-      V::store(c + row * width + kLanes, right[row]);
+
+    // Slots past a sequence's end may hold anything, so where some row may not see a key, it is `Masked` by selection.
+    template <bool Masked>
+    [[gnu::noinline]] void add_page(size_t start) const {
+      const std::byte* page = page_at(start);
+      const auto& scales = *reinterpret_cast<const KvScales*>(page);
+      for (size_t at = 0; at < sizeof scales; at += 64) __builtin_prefetch(upcoming_ + at, 0, 2);
+      Ints first_slots[Width] = {};
+      Ints last_slots[Width] = {};
+      for (size_t row = 0; Masked && row < Width * kLanes; ++row) {
+        first_slots[row / kLanes][row % kLanes] = static_cast<int32_t>(all_.first_key(first_row_ + row) - start);
+        last_slots[row / kLanes][row % kLanes] = static_cast<int32_t>(all_.position_of(first_row_ + row) - start);
+      }
+      const auto mask = [&](size_t slot, size_t v, Floats seen, float unseen) {
+        const auto at = static_cast<int32_t>(slot);
+        return !Masked ? seen : (first_slots[v] <= at) & (last_slots[v] >= at) ? seen : V::splat(unseen);
+      };
+
+      Floats scores[Width][kPageTokens];
+      Floats highest[Width];
+      Floats row_scales[Width];
+      for (size_t v = 0; v < Width; ++v) highest[v] = V::splat(kLowest), row_scales[v] = query_scales(v);
+      const size_t size = all_.size_;
+      multiply(queries_, all_.query_size(), size / 2, page, sizeof scales, kPageTokens,
+               [&](size_t slot, size_t v, Floats total) {
+                 const Floats score =
+                     V::multiply_add(total * scales.key[slot], row_scales[v], V::splat(scales.value_log2[slot]));
+                 highest[v] = V::at_least(highest[v], scores[v][slot] = mask(slot, v, score, kLowest));
+               });
+
+      Words weights[Width][kPageTokens / 2];
+      Factors factors[Width];
+      Floats* sums[Width];
+      for (size_t v = 0; v < Width; ++v) {
+        Floats denominators[2] = {};
+        for (size_t pair = 0; pair < kPageTokens / 2; ++pair) {
+          Words rounded[2];
+#pragma GCC unroll 2
+          for (size_t i = 0; i < 2; ++i) {
+            const size_t slot = 2 * pair + i;
+            const Floats weight =
+                mask(slot, v, V::template exp2<Format::kLargestValue>(scores[v][slot] - highest[v]), 0);
+            denominators[i] =
+                V::multiply_add(weight, mask(slot, v, V::splat(scales.value_inverse[slot]), 0), denominators[i]);
+            rounded[i] = V::bits(weight + V::kRounding);
+          }
+          weights[v][pair] = (rounded[0] & 0xffff) | rounded[1] << 16;
+        }
+        sums[v] = state(v);
+        factors[v] = all_.raise(sums[v], highest[v]);
+        sums[v][size] = factors[v].join(sums[v][size], denominators[0] + denominators[1]);
+      }
+
+      multiply(weights[0], kPageTokens / 2, kPageTokens / 2, page, sizeof scales + kPageTokens * size * sizeof(int16_t),
+               size, [&](size_t i, size_t v, Floats total) { sums[v][i] = factors[v].join(sums[v][i], total); });
     }
-  }
+
+    const Attention& all_;
+    size_t first_row_;
+    const Words* queries_;
+    Floats* states_;
+    const std::byte* upcoming_ = nullptr;
+  };
 
   const AttentionTile& tile_;
   size_t rows_;
-  size_t padded_;
-  float* keys_;     // [padded][kPageTokens]
-  float* values_;   // [kPageTokens][padded]
-  float* queries_;  // [rows][padded]
-  float* results_;  // [rows][padded], not yet divided by the sums
-  float* weights_;  // [rows][kPageTokens]
-  float* sums_;     // [rows][kLanes]
-  float* highest_;  // [rows]
+  size_t vectors_;
+  size_t size_;      // of a head, padded
+  Floats* results_;  // a state for each vector
+  Floats* segment_;  // likewise
+  Words* queries_;
 };
 
 }  // namespace tetrad::cpu

@@ -1,23 +1,32 @@
 #pragma once
 
 #include "backend/cpu/generic/attention.h"
-#include "backend/cpu/generic/row_kernels.h"
+#include "backend/cpu/generic/codes.h"
+#include "backend/cpu/generic/dots.h"
+#include "backend/cpu/generic/product.h"
 
 namespace tetrad::cpu {
 
-// An instruction set brings its vector type and its two integer products. The rest is shared.
-template <class Isa>
-constexpr Kernels make_kernels(const char* name, void (*multiply_mxfp4)(const StripProduct&),
-                               void (*multiply_int8)(const StripProduct&)) {
+template <class Codes, class Dot>
+constexpr MatrixKernels make_matrix_kernels() {
+  return {sizeof(typename Dot::Block), quantize_row<Dot>, Product<Codes, Dot>::multiply, run_at_peak<Dot>};
+}
+
+// An instruction set brings its vectors, and chooses a dot for each kind of matrix. The rest is shared.
+template <class Isa, class Mxfp4Dot, class Int8Dot, class HeadDot>
+constexpr Kernels make_kernels(const char* name, size_t screen_tokens) {
   using Row = RowKernels<Isa>;
   return {.name = name,
-          .mxfp4 = {sizeof(Block8), Row::template quantize<Block8>, multiply_mxfp4},
-          .int8 = {sizeof(Block16), Row::template quantize<Block16>, multiply_int8},
+          .mxfp4 = make_matrix_kernels<Mxfp4Codes<Isa>, Mxfp4Dot>(),
+          .int8 = make_matrix_kernels<Int8Codes<Isa>, Int8Dot>(),
+          .head = make_matrix_kernels<HeadCodes<Isa, true>, HeadDot>(),
+          .screen = Product<HeadCodes<Isa, false>, HeadDot>::multiply,
+          .screen_tokens = screen_tokens,
           .dot = Row::dot,
           .rms_norm = Row::rms_norm,
           .swiglu = Row::swiglu,
-          .to_halves = Row::to_halves,
-          .attend = Attention<Isa>::attend};
+          .attention = {KvFormat<Isa>::store, Attention<Isa>::attend, Attention<Isa>::sum_segment,
+                        run_at_peak<PairDot<Isa>>}};
 }
 
 }  // namespace tetrad::cpu

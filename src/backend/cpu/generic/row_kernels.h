@@ -10,7 +10,7 @@ template <class Isa>
 struct RowKernels {
   using V = VectorMath<Isa>;
   using Floats = typename V::Floats;
-  using Ints = typename V::Ints;
+
   static constexpr size_t kLanes = V::kLanes;
 
   static float dot(const float* a, const float* b, size_t size) {
@@ -44,60 +44,6 @@ struct RowKernels {
       const Floats linear = V::at_least(V::at_most(V::load(linears + i), limit), -limit);
       V::store(out + i, gate / (1 + V::exp(V::at_most(gate * -form.alpha, V::splat(60)))) * (linear + form.offset));
     }
-  }
-
-  static void to_halves(const float* values, size_t count, uint16_t* out) {
-    const Floats limit = V::splat(65504);
-    for (size_t i = 0; i < count; i += kLanes)
-      V::to_halves(V::at_least(V::at_most(V::load(values + i), limit), -limit), out + i);
-  }
-
-  template <class Block>
-  static void quantize(const float* values, size_t count, std::byte* blocks) {
-    auto* block = reinterpret_cast<Block*>(blocks);
-    for (; count >= kBlockColumns; count -= kBlockColumns, values += kBlockColumns) quantize_block(values, *block++);
-    if (count == 0) return;
-    float padded[kBlockColumns] = {};
-    std::memcpy(padded, values, count * sizeof(float));
-    quantize_block(padded, *block);
-  }
-
- private:
-  // Rounds to integers of at most `top` in size, and returns their scale.
-  static float round_block(const float* values, float top, int32_t* rounded) {
-    Ints bits = {};  // compared as integers, a NaN is larger than any number
-    for (size_t i = 0; i < kBlockColumns; i += kLanes) {
-      const Ints size = reinterpret_cast<Ints>(V::load(values + i)) & 0x7fffffff;
-      bits = size > bits ? size : bits;
-    }
-    const auto most = __builtin_bit_cast(float, V::largest(bits));
-    const float inverse = most > 1e-30F ? top / most : 0;
-    const Floats rounding = V::splat(0x1.8p23F);
-    for (size_t i = 0; i < kBlockColumns; i += kLanes) {
-      // The low 16 bits of the sum are the integer, whatever the value was.
-      const Ints low = reinterpret_cast<Ints>(V::load(values + i) * inverse + rounding) & 0xffff;
-      const Ints integer = (low ^ 0x8000) - 0x8000;
-      std::memcpy(rounded + i, &integer, sizeof integer);
-    }
-    return most / top;
-  }
-
-  static void quantize_block(const float* values, Block8& block) {
-    int32_t rounded[kBlockColumns];
-    block.scale = round_block(values, 127, rounded) / 2;
-    int32_t sums[4] = {};
-    for (size_t i = 0; i < kBlockColumns; ++i) block.values[i] = static_cast<int8_t>(rounded[i]);
-    for (size_t i = 0; i < kBlockColumns; i += 4) {
-      for (size_t k = 0; k < 4; ++k) sums[k] += rounded[i + k];
-    }
-    block.start[0] = static_cast<int16_t>(-kFp4Offset * (sums[0] + sums[1]));
-    block.start[1] = static_cast<int16_t>(-kFp4Offset * (sums[2] + sums[3]));
-  }
-
-  static void quantize_block(const float* values, Block16& block) {
-    int32_t rounded[kBlockColumns];
-    block.scale = round_block(values, 32767, rounded);
-    for (size_t i = 0; i < kBlockColumns; ++i) block.values[i] = static_cast<int16_t>(rounded[i]);
   }
 };
 

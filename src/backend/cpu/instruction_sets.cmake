@@ -1,0 +1,18 @@
+# Each set's kernels are compiled with its own flags, and chosen at run time.
+function(add_instruction_set target folder)
+  set(source ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${folder}/kernels.cpp)
+  target_sources(${target} PRIVATE ${source})
+  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
+endfunction()
+
+function(add_instruction_sets target)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set(avx2 -mavx2 -mfma -mf16c)
+    add_instruction_set(${target} avx2 ${avx2})
+    add_instruction_set(${target} avx_vnni ${avx2} -mavxvnni)
+    add_instruction_set(${target} avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    add_instruction_set(${target} neon -march=armv8.2-a+dotprod)
+    add_instruction_set(${target} i8mm -march=armv8.2-a+dotprod+i8mm)
+  endif()
+endfunction()

@@ -1,0 +1,34 @@
+#include "engine/logits.h"
+
+#include <utility>
+
+namespace tetrad {
+
+Logits::Logits(std::span<const float> values, Rescore rescore)
+    : values_(values), rescore_(std::move(rescore)), open_groups_(rescore_ ? groups() : 0), settled_(open_groups_) {}
+
+std::span<const float> Logits::exact() {
+  std::vector<uint32_t> open;
+  for (uint32_t group = 0; open.size() < open_groups_; ++group) {
+    if (!settled_[group]) open.push_back(group);
+  }
+  if (!open.empty()) rescore_(open);
+  open_groups_ = 0;
+  return values_;
+}
+
+void Logits::settle(std::span<const uint32_t> groups) {
+  if (open_groups_ < groups.size() + this->groups() / 4 * 3) {
+    exact();
+    return;
+  }
+  std::vector<uint32_t> open;
+  for (const uint32_t group : groups) {
+    if (!settled_[group]) open.push_back(group);
+    settled_[group] = true;
+  }
+  open_groups_ -= open.size();
+  if (!open.empty()) rescore_(open);
+}
+
+}  // namespace tetrad

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+
+#include "base/token.h"
+#include "checkpoint/config.h"
+
+namespace tetrad {
+
+// In the order that they apply.
+struct SamplingOptions {
+  std::map<Token, double> logit_bias;  // -infinity bans a token
+  double repetition_penalty = 1;       // divides positive logits and multiplies negative ones; counts the prompt
+  double presence_penalty = 0;         // these two count the generated tokens alone
+  double frequency_penalty = 0;
+  double temperature = 1;  // 0 takes the highest logit
+  size_t top_k = 0;        // 0 keeps all
+  double top_p = 1;
+  double min_p = 0;
+  uint64_t seed = 0;
+
+  static SamplingOptions defaults(const GenerationConfig& config);
+  // Throws if a value is out of range.
+  void check(size_t vocabulary) const;
+};
+
+// What a sequence holds when its next token is chosen.
+struct History {
+  std::span<const Token> tokens;
+  size_t prompt_size = 0;
+};
+
+}  // namespace tetrad
