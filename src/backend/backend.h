@@ -52,9 +52,13 @@ struct SwiGlu {
   float offset = 0;
 };
 
+// Whether a back end may round a product's inputs to 8 bits, in blocks, where that is faster.
+enum class Inputs { fine, coarse };
+
 struct LinearWeights {
   WeightPtr weight;
   WeightPtr bias;  // may be null
+  Inputs inputs = Inputs::fine;
 };
 
 struct MlpWeights {

@@ -1,4 +1,7 @@
 // Seed-OSS, Llama, Qwen2 and Qwen3. They differ only in their biases and head norms, which the config gives.
+//
+// The inputs of QKV and of the down projection have large outliers in trained models. With coarse inputs there too,
+// SmolLM2 misses the fidelity bar.
 
 #include "model/layer.h"
 
@@ -12,7 +15,7 @@ MlpWeights take_mlp(const Weights& weights) {
   const LinearWeights up = weights.take_linear("mlp.up_proj", widening, config.mlp_bias);
   MlpWeights mlp;
   mlp.gate_up = {interleave_rows(gate.weight, up.weight),
-                 config.mlp_bias ? interleave_rows(gate.bias, up.bias) : nullptr};
+                 config.mlp_bias ? interleave_rows(gate.bias, up.bias) : nullptr, Inputs::coarse};
   mlp.down =
       weights.take_linear("mlp.down_proj", {.rows = config.hidden, .columns = config.intermediate}, config.mlp_bias);
   return mlp;
@@ -21,7 +24,7 @@ MlpWeights take_mlp(const Weights& weights) {
 class DenseLayer final : public Layer {
  public:
   DenseLayer(const Weights& weights, size_t layer)
-      : attention_(weights, layer, nullptr),
+      : attention_(weights, layer, nullptr, Inputs::fine),
         mlp_norm_(weights.norm("post_attention_layernorm", weights.config().hidden)),
         mlp_(weights.backend().declare_mlp(take_mlp(weights))) {}
 

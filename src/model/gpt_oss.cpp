@@ -8,15 +8,16 @@ namespace {
 class GptOssLayer final : public Layer {
  public:
   GptOssLayer(const Weights& weights, const ModelConfig& config, size_t layer)
-      : attention_(weights, layer, weights.floats("self_attn.sinks", {.rows = config.heads})),
+      : attention_(weights, layer, weights.floats("self_attn.sinks", {.rows = config.heads}), Inputs::coarse),
         mlp_norm_(weights.norm("post_attention_layernorm", config.hidden)),
         router_{weights.floats("mlp.router.weight", {.rows = config.experts, .columns = config.hidden}),
                 weights.floats("mlp.router.bias", {.rows = config.experts})},
         experts_(weights.backend().declare_mlp({
-            .gate_up = weights.take_linear("mlp.experts.gate_up_proj",
-                                           {config.experts, 2 * config.intermediate, config.hidden}, true),
+            .gate_up =
+                weights.take_linear("mlp.experts.gate_up_proj",
+                                    {config.experts, 2 * config.intermediate, config.hidden}, true, Inputs::coarse),
             .down = weights.take_linear("mlp.experts.down_proj", {config.experts, config.hidden, config.intermediate},
-                                        true),
+                                        true, Inputs::coarse),
             // 1.702 and the offset of 1 are in no config.
             .activation = {.alpha = 1.702F, .limit = static_cast<float>(config.swiglu_limit), .offset = 1},
             .experts = config.experts,

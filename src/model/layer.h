@@ -38,7 +38,7 @@ class Weights {
   Backend& backend() const { return backend_; }
 
   WeightPtr take(const std::string& name, TensorShape shape) const { return tensors_.take(prefix_ + name, shape); }
-  LinearWeights take_linear(const std::string& name, TensorShape shape, bool bias) const;
+  LinearWeights take_linear(const std::string& name, TensorShape shape, bool bias, Inputs inputs = Inputs::fine) const;
   const Floats* floats(const std::string& name, TensorShape shape) const {
     return backend_.declare_floats(take(name, shape));
   }
@@ -54,7 +54,7 @@ class Weights {
 // The attention half of a layer, which every architecture has.
 class SelfAttention {
  public:
-  SelfAttention(const Weights& weights, size_t layer, const Floats* sinks);
+  SelfAttention(const Weights& weights, size_t layer, const Floats* sinks, Inputs qkv_inputs);
 
   void forward(const Step& step, size_t rows) const;
 

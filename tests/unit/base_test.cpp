@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/machine.h"
+#include "base/numa.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
@@ -119,6 +120,19 @@ TEST_F(Machine, AContainerOfVersionOneSeesOnlyItsOwnGroup) {
   put("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(available_memory(root).size_bytes, 4000U);
   EXPECT_EQ(default_threads(root), 1U);
+}
+
+TEST_F(Machine, ThreadsSpreadOverTheNodesThatHaveMemoryAndRoom) {
+  put("sys/devices/system/node/has_memory", "0,2-3\n");
+  put("sys/devices/system/node/node0/cpulist", "0-1,8-9\n");
+  put("sys/devices/system/node/node1/cpulist", "4-5\n");
+  put("sys/devices/system/node/node2/cpulist", "2-3,10\n");
+  put("sys/devices/system/node/node3/cpulist", "\n");
+  const std::vector<size_t> cpus = {0, 1, 2, 3, 4, 5, 8, 10};
+  EXPECT_THAT(numa_nodes(6, cpus, root), testing::ElementsAre(testing::FieldsAre(0, std::vector<size_t>{0, 1, 8}),
+                                                              testing::FieldsAre(2, std::vector<size_t>{2, 3, 10})));
+  EXPECT_THAT(numa_nodes(7, cpus, root), testing::IsEmpty());
+  EXPECT_THAT(numa_nodes(4, std::vector<size_t>{0, 1, 8, 9}, root), testing::IsEmpty());
 }
 
 }  // namespace

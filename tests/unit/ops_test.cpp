@@ -19,9 +19,10 @@ using Scenario = std::function<std::vector<float>(Backend&)>;
 constexpr BackendOptions kOptions = {.threads = 3, .max_tokens = 300};
 
 // Random MXFP4 where there are experts, and otherwise Q8_0, or float32 if the columns are not whole blocks.
-LinearWeights random_linear(const std::string& name, TensorShape shape) {
+LinearWeights random_linear(const std::string& name, TensorShape shape, Inputs inputs = Inputs::fine) {
   const Checkpoint checkpoint = synthetic_checkpoint({});
-  return {checkpoint.tensors->take(name, shape), checkpoint.tensors->take(name + ".bias", {shape.experts, shape.rows})};
+  return {checkpoint.tensors->take(name, shape), checkpoint.tensors->take(name + ".bias", {shape.experts, shape.rows}),
+          inputs};
 }
 
 RmsNorm random_norm(Backend& ops, size_t size) {
@@ -71,19 +72,22 @@ std::vector<float> eight_bit_floats(size_t count) {
 TEST_P(Ops, LinearAndHeadKeepStoredEightBitWeightsExact) {
   for (const size_t tokens : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 131, 199}) {
     const size_t columns = tokens == 10 || tokens == 14 ? 5600 : 352;
-    for (const bool head : {false, true}) {
+    for (const std::string kind : {"coarse", "fine", "head"}) {
+      const bool head = kind == "head";
+      const Inputs inputs = kind == "coarse" ? Inputs::coarse : Inputs::fine;
       const Scenario scenario = [&](Backend& ops) {
         const Tensor x = ops.declare_tensor(tokens, columns);
         const Tensor out = ops.declare_tensor(tokens, 77);
         const RmsNorm norm = {ops.declare_floats(constant_weight(std::vector(columns, 0.7F))), 1e-5F};
-        const LinearWeights weights = random_linear("w", {.rows = 77, .columns = columns});
+        const LinearWeights weights = random_linear("w", {.rows = 77, .columns = columns}, inputs);
         const Linear* linear = head ? ops.declare_head(weights.weight) : ops.declare_linear(weights);
         ops.load({});
-        ops.write(x, eight_bit_floats(tokens * columns));
+        ops.write(x,
+                  inputs == Inputs::coarse ? eight_bit_floats(tokens * columns) : random_floats(tokens * columns, 1));
         head ? ops.output_head(out, {x, norm}, *linear) : ops.linear(out, {x, norm}, *linear);
         return read(ops, out);
       };
-      EXPECT_LT(error_of(scenario, 77), 3 * kSixteenBits) << tokens << " tokens, head " << head;
+      EXPECT_LT(error_of(scenario, 77), 3 * kSixteenBits) << tokens << " tokens, " << kind;
     }
   }
 }
@@ -142,10 +146,7 @@ TEST_P(Ops, MlpMatchesAtAnySize) {
       ops.mlp_add(x, norm, *mlp);
       return read(ops, x);
     };
-    EXPECT_LT(error_of(scenario, 96), GetParam()->int8.block_bytes == sizeof(cpu::InputBlock<int8_t>)
-                                          ? kMlpGrowth * kEightBits
-                                      : inner == 96 ? kMlpGrowth * kSixteenBits
-                                                    : kEightBits);
+    EXPECT_LT(error_of(scenario, 96), inner == 96 ? kMlpGrowth * kSixteenBits : kEightBits);
   }
 }
 

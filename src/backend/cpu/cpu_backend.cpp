@@ -216,8 +216,8 @@ class CpuBackend final : public host::HostBackend {
 
   HardwareLimits measure_limits() override {
     read_rate_ = cpu::read_bytes_per_second(weights_memory(), pool());
-    for (const cpu::PeakKernel peak :
-         {kernels_.mxfp4.peak, kernels_.int8.peak, kernels_.head.peak, kernels_.attention.peak}) {
+    for (const cpu::PeakKernel peak : {kernels_.mxfp4.peak, kernels_.int8.peak, kernels_.fine_int8.peak,
+                                       kernels_.head.peak, kernels_.attention.peak}) {
       if (!peak_rates_.contains(peak)) peak_rates_[peak] = cpu::products_per_second(peak, pool());
     }
     return HardwareLimits{read_rate_, peak_rates_[kernels_.mxfp4.peak]};

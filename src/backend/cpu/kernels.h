@@ -76,7 +76,8 @@ size_t kv_head_bytes(size_t head_dim);
 struct Kernels {
   const char* name;
   MatrixKernels mxfp4;
-  MatrixKernels int8;
+  MatrixKernels int8;  // for coarse inputs
+  MatrixKernels fine_int8;
   MatrixKernels head;
   // The head's product with every low nibble taken as 7 or 8, from the same inputs.
   void (*screen)(const StripProduct& product);

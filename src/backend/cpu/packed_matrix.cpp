@@ -51,6 +51,7 @@ PackedMatrix::PackedMatrix(LinearWeights source, size_t experts, Use use, const 
     : source_(std::move(source)),
       form_(source_.weight->type() == DType::mxfp4 ? Form::mxfp4
             : use == Use::head                     ? Form::split
+            : source_.inputs == Inputs::fine       ? Form::fine_int8
                                                    : Form::int8),
       rows_(source_.weight->rows() / experts),
       blocks_(ceil_div(columns(), kBlockColumns)),
@@ -58,13 +59,19 @@ PackedMatrix::PackedMatrix(LinearWeights source, size_t experts, Use use, const 
       kernels_(&kernels) {}
 
 const MatrixKernels& PackedMatrix::kernels() const {
-  return form_ == Form::mxfp4 ? kernels_->mxfp4 : form_ == Form::int8 ? kernels_->int8 : kernels_->head;
+  switch (form_) {
+    case Form::mxfp4: return kernels_->mxfp4;
+    case Form::int8: return kernels_->int8;
+    case Form::fine_int8: return kernels_->fine_int8;
+    case Form::split: return kernels_->head;
+  }
+  __builtin_unreachable();
 }
 
 size_t PackedMatrix::strip_bytes() const {
-  const size_t tile = form_ == Form::mxfp4  ? sizeof(Mxfp4Tile)
-                      : form_ == Form::int8 ? sizeof(Int8Tile)
-                                            : sizeof(HighTile);
+  const size_t tile = form_ == Form::mxfp4   ? sizeof(Mxfp4Tile)
+                      : form_ == Form::split ? sizeof(HighTile)
+                                             : sizeof(Int8Tile);
   return kHeaderBytes + kStripPanels * blocks_ * tile;
 }
 
@@ -120,7 +127,7 @@ void PackedMatrix::pack_panel(const Mxfp4Block* stored, size_t index, size_t pan
 void PackedMatrix::pack_panel(const Q8Block* stored, size_t index, size_t panel) const {
   const size_t blocks = blocks_;
   std::byte* strip = strip_at(index);
-  if (form_ == Form::int8) {
+  if (form_ != Form::split) {
     auto* tile = reinterpret_cast<Int8Tile*>(strip + kHeaderBytes) + panel * blocks;
     for (size_t b = 0; b < blocks; ++b, ++tile, ++stored) {
       for (size_t half = 0; half < 2; ++half)
@@ -148,7 +155,7 @@ void PackedMatrix::pack_panel(const Q8Block* stored, size_t index, size_t panel)
     reinterpret_cast<float*>(strip)[panel * kTileRows + row] = kMarginPerScale * half_to_float(largest[row]);
 }
 
-void PackedMatrix::multiply(size_t expert, size_t strip, Inputs inputs, Sums* sums) const {
+void PackedMatrix::multiply(size_t expert, size_t strip, Rows inputs, Sums* sums) const {
   static constexpr Sums kNoBias = {};
   const size_t index = order_.index_of({expert, strip});
   const std::byte* start = strip_at(index);
@@ -157,7 +164,7 @@ void PackedMatrix::multiply(size_t expert, size_t strip, Inputs inputs, Sums* su
   kernels().multiply({start + kHeaderBytes, low_strip_at(index), blocks_, inputs.data(), inputs.size(), sums});
 }
 
-void PackedMatrix::screen(size_t strip, Inputs inputs, std::span<const float> lengths, Sums* sums) const {
+void PackedMatrix::screen(size_t strip, Rows inputs, std::span<const float> lengths, Sums* sums) const {
   const std::byte* start = strip_at(strip);
   for (size_t token = 0; token < inputs.size(); ++token) {
     for (size_t row = 0; row < kStripRows; ++row)

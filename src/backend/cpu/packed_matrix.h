@@ -12,7 +12,7 @@ namespace tetrad::cpu {
 class PackedMatrix {
  public:
   enum class Use { layer, head };
-  using Inputs = std::span<const std::byte* const>;
+  using Rows = std::span<const std::byte* const>;
   using Sums = float[kStripRows];
 
   PackedMatrix() = default;
@@ -41,12 +41,12 @@ class PackedMatrix {
   const MatrixKernels& kernels() const;
 
   // sums[token] = bias + one strip's product with inputs[token].
-  void multiply(size_t expert, size_t strip, Inputs inputs, Sums* sums) const;
+  void multiply(size_t expert, size_t strip, Rows inputs, Sums* sums) const;
   // Of the head: a bound above each of those sums. `lengths` are the Euclidean ones of the inputs.
-  void screen(size_t strip, Inputs inputs, std::span<const float> lengths, Sums* sums) const;
+  void screen(size_t strip, Rows inputs, std::span<const float> lengths, Sums* sums) const;
 
  private:
-  enum class Form { mxfp4, int8, split };
+  enum class Form { mxfp4, int8, fine_int8, split };
 
   // A float for each row lies before a strip's panels: its bias or, in the head, its margin for an input of length 1.
   static constexpr size_t kHeaderBytes = sizeof(Sums);

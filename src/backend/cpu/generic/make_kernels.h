@@ -13,14 +13,15 @@ constexpr MatrixKernels make_matrix_kernels() {
 }
 
 // An instruction set brings its vectors, and chooses a dot for each kind of matrix. The rest is shared.
-template <class Isa, class Mxfp4Dot, class Int8Dot, class HeadDot>
+template <class Isa, class Mxfp4Dot, class CoarseDot, class FineDot>
 constexpr Kernels make_kernels(const char* name, size_t screen_tokens) {
   using Row = RowKernels<Isa>;
   return {.name = name,
           .mxfp4 = make_matrix_kernels<Mxfp4Codes<Isa>, Mxfp4Dot>(),
-          .int8 = make_matrix_kernels<Int8Codes<Isa>, Int8Dot>(),
-          .head = make_matrix_kernels<HeadCodes<Isa, true>, HeadDot>(),
-          .screen = Product<HeadCodes<Isa, false>, HeadDot>::multiply,
+          .int8 = make_matrix_kernels<Int8Codes<Isa>, CoarseDot>(),
+          .fine_int8 = make_matrix_kernels<Int8Codes<Isa>, FineDot>(),
+          .head = make_matrix_kernels<HeadCodes<Isa, true>, FineDot>(),
+          .screen = Product<HeadCodes<Isa, false>, FineDot>::multiply,
           .screen_tokens = screen_tokens,
           .dot = Row::dot,
           .rms_norm = Row::rms_norm,

@@ -52,6 +52,6 @@ struct MatrixDot : ByteDot<I8mm> {
 
 }  // namespace
 
-constinit const Kernels kI8mmKernels = make_kernels<I8mm, MatrixDot, MatrixDot, MatrixDot>("i8mm", 4);
+constinit const Kernels kI8mmKernels = make_kernels<I8mm, MatrixDot, MatrixDot, PairDot<I8mm>>("i8mm", 1);
 
 }  // namespace tetrad::cpu

@@ -11,6 +11,6 @@ using Dot = ByteDot<Neon>;
 
 }  // namespace
 
-constinit const Kernels kNeonKernels = make_kernels<Neon, Dot, Dot, Dot>("neon", 3);
+constinit const Kernels kNeonKernels = make_kernels<Neon, Dot, Dot, PairDot<Neon>>("neon", 1);
 
 }  // namespace tetrad::cpu

@@ -26,6 +26,7 @@ struct NeonVectors {
   }
 
   static Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+  static Words high_bytes(Words pairs) { return vreinterpretq_u32_u16(vshrq_n_u16(vreinterpretq_u16_u32(pairs), 8)); }
   static Words look_up(const uint8_t* table, Words nibbles) {
     return vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table), vreinterpretq_u8_u32(nibbles)));
   }
