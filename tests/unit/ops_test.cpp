@@ -324,6 +324,34 @@ TEST_P(Ops, Mxfp4SumsDoNotOverflow) {
   }
 }
 
+// Quantisers give a block of zeros the exponent 0, and an input may be all zeros too.
+TEST_P(Ops, Mxfp4TakesTheSmallestScalesAndRefusesAbsurdOnes) {
+  struct Uniform : Weight {
+    explicit Uniform(uint8_t exponent) : Weight(20, 32, DType::mxfp4), block{exponent, {0x22}} {}
+    void read(size_t, size_t count, RowBuffer out) const override {
+      for (size_t row = 0; row < count; ++row) std::memcpy(out.skip(row).data, &block, sizeof block);
+    }
+    Mxfp4Block block;
+  };
+  const auto product = [](uint8_t exponent, float input) {
+    const auto ops = make_cpu_backend(kOptions, *GetParam());
+    const Tensor in = ops->declare_tensor(1, 32);
+    const Tensor x = ops->declare_tensor(1, 20);
+    const Linear* linear = ops->declare_linear({std::make_shared<Uniform>(exponent)});
+    ops->load({});
+    ops->write(in, std::vector(32, input));
+    ops->linear_add(x, in, *linear);
+    return read(*ops, x)[19];
+  };
+  for (const uint8_t exponent : {0, 1, 70, 111, 138, 188}) {
+    for (const float input : {0.0F, 1e-38F, 1e-6F, -3e4F}) {
+      const double expected = std::ldexp(2.0 * input, exponent - 127);
+      EXPECT_NEAR(product(exponent, input), expected, 1e-6 * std::abs(expected) + 1e-12) << +exponent << " " << input;
+    }
+  }
+  EXPECT_THAT([&] { product(255, 1); }, fails_with("damaged"));
+}
+
 TEST_P(Ops, SwigluSurvivesExtremeGates) {
   std::array<float, cpu::kStripRows> in{};
   for (size_t i = 0; i < kBlockColumns; ++i) {

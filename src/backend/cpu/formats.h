@@ -21,6 +21,10 @@ constexpr size_t kStripRows = kStripPanels * kTileRows;
 // `[q][row][i]` holds column 4q + i in its low nibble and column 16 + 4q + i in its high one.
 using Nibbles = uint8_t[kTileQuads / 2][kTileRows][4];
 
+// An Mxfp4Tile's scales lie within this power of two of 1, and an InputBlock's is no smaller, so their product is a
+// normal float. Trained models stay within 20.
+constexpr int kMxfp4Powers = 60;
+
 // The weights are the doubled FP4 values, so an exponent is one less than in the file.
 struct Mxfp4Tile {
   Nibbles codes;

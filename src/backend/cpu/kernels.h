@@ -29,7 +29,7 @@ using PeakKernel = size_t (*)();
 // from left to right, scaled in the same way: that is what keeps results the same in every batch.
 struct MatrixKernels {
   size_t block_bytes;
-  // Pads the last block with zeros. A value that is not finite makes the product so.
+  // Pads the last block with zeros.
   void (*quantize)(const float* values, size_t count, std::byte* blocks);
   void (*multiply)(const StripProduct& product);
   PeakKernel peak;

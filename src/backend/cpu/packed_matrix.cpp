@@ -1,10 +1,12 @@
 #include "backend/cpu/packed_matrix.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <memory>
 #include <utility>
 
+#include "base/error.h"
 #include "base/numbers.h"
 
 namespace tetrad::cpu {
@@ -14,6 +16,11 @@ namespace {
 // of at most sqrt(21.5) times its largest scale times the input's length, and its tails are lighter than a normal
 // distribution's: it passes seven deviations with a probability under exp(-7 * 7 / 2), or 3e-11.
 constexpr float kMarginPerScale = 7 * 4.64F;
+
+// Were such a weight let through, rounding the activations that it spoils could hide the damage.
+[[noreturn]] void fail_as_damaged() {
+  fail("a weight is not a finite number, or is absurdly large; the model is damaged, so download it again");
+}
 
 using Quads = uint32_t __attribute__((vector_size(16)));
 
@@ -106,8 +113,9 @@ void PackedMatrix::pack_rows(DType type, size_t expert, size_t first_strip, size
   for (size_t row = 0; row < padded; row += kTileRows) {
     const size_t index = order_.index_of({expert, first_strip + row / kStripRows});
     if (source_.bias && row % kStripRows == 0) {
-      source_.bias->read_floats(first_row + row, std::min(kStripRows, count - row),
-                                reinterpret_cast<float*>(strip_at(index)));
+      const std::span bias(reinterpret_cast<float*>(strip_at(index)), std::min(kStripRows, count - row));
+      source_.bias->read_floats(first_row + row, bias.size(), bias.data());
+      if (!std::ranges::all_of(bias, [](float value) { return std::isfinite(value); })) fail_as_damaged();
     }
     pack_panel(&stored[row * blocks_], index, row % kStripRows / kTileRows);
   }
@@ -119,14 +127,21 @@ void PackedMatrix::pack_panel(const Mxfp4Block* stored, size_t index, size_t pan
   for (size_t b = 0; b < blocks; ++b, ++tile, ++stored) {
     fill_quads(tile->codes, [&](size_t row) { return load_quads(stored[row * blocks].codes.data()); });
     for (size_t row = 0; row < kTileRows; ++row) tile->exponents[row] = stored[row * blocks].exponent;
-    // 255 means NaN, and stays a scale that is not finite.
-    for (uint8_t& exponent : tile->exponents) exponent = exponent == 0 || exponent == 255 ? exponent : exponent - 1;
+    uint8_t largest = 0;
+    for (uint8_t& exponent : tile->exponents) {
+      largest = std::max(largest, exponent);
+      exponent = std::max<uint8_t>(exponent, 128 - kMxfp4Powers) - 1;
+    }
+    if (largest > 128 + kMxfp4Powers) fail_as_damaged();
   }
 }
 
 void PackedMatrix::pack_panel(const Q8Block* stored, size_t index, size_t panel) const {
   const size_t blocks = blocks_;
   std::byte* strip = strip_at(index);
+  if (std::any_of(stored, stored + kTileRows * blocks,
+                  [](const Q8Block& block) { return (block.scale & 0x7fff) >= 0x7c00; }))
+    fail_as_damaged();
   if (form_ != Form::split) {
     auto* tile = reinterpret_cast<Int8Tile*>(strip + kHeaderBytes) + panel * blocks;
     for (size_t b = 0; b < blocks; ++b, ++tile, ++stored) {

@@ -16,7 +16,7 @@ struct Avx512 {
   // GCC 12 warns about its own headers for the forms without a mask.
   static constexpr __mmask16 kAll = 0xffff;
   // AMD's cores unpack on pipes that do not multiply.
-  static size_t stream_tokens() { return __builtin_cpu_is("amd") ? 128 : 12; }
+  static size_t stream_tokens() { return __builtin_cpu_is("amd") ? kProductTokens : 12; }
 
   static Words words(__m512i vector) { return reinterpret_cast<Words>(vector); }
   static __m512i raw(Words vector) { return reinterpret_cast<__m512i>(vector); }

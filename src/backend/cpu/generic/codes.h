@@ -29,7 +29,11 @@ struct Mxfp4Codes {
     const auto codes = V::template load<typename V::Words>(tile.codes[q % 4][row]);
     return V::look_up(kFp4Table<Offset>.values, (q < 4 ? codes : codes >> 4) & 0x0f0f0f0f);
   }
-  static auto scales(const Tile& tile, size_t row) { return V::from_bits(V::from_bytes(tile.exponents + row) << 23); }
+  // A power of two multiplies by adding to an exponent, which leaves the multipliers free.
+  static auto scales(const Tile& tile, size_t row) {
+    return V::from_bits((V::from_bytes(tile.exponents + row) - 127) << 23);
+  }
+  static auto times(auto scales, auto input_scale) { return V::from_bits(V::bits(scales) + V::bits(input_scale)); }
 };
 
 template <class Isa>
@@ -44,6 +48,7 @@ struct Int8Codes {
     return with_offset<Offset>(V::template load<Words>(tile.codes[q][row]));
   }
   static auto scales(const auto& tile, size_t row) { return V::from_halves(tile.scales + row); }
+  static auto times(auto scales, auto input_scale) { return scales * input_scale; }
 
   template <int Offset>
   static Words with_offset(Words stored) {

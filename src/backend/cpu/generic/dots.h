@@ -10,7 +10,7 @@
 //   kParts, part(quad, index)     the steps in a quad, and the weights for each
 //   add(total, weights, inputs), finish(total)
 //   kWidth                        the vectors of rows that go side by side: a band
-//   kGroupTokens, kMostTokens     the tokens that a band takes at once, at best and at most
+//   kGroupTokens                  the most tokens that a band takes at once
 namespace tetrad::cpu {
 
 template <class Isa>
@@ -18,9 +18,8 @@ struct DotBase {
   using V = VectorMath<Isa>;
   using Floats = typename V::Floats;
   using Words = typename V::Words;
-  static constexpr size_t kWidth = V::kRegisters == 32 || V::kLanes == 4 ? 4 : 2;
-  static constexpr size_t kGroupTokens = V::kRegisters / 2 / kWidth;
-  static constexpr size_t kMostTokens = V::kRegisters == 32 ? 6 : kGroupTokens;
+  static constexpr size_t kWidth = V::kLanes == 4 ? 4 : 2;
+  static constexpr size_t kGroupTokens = V::kLanes == 16 ? 6 : V::kRegisters / 2 / kWidth;
 
   static Floats finish(Words total) { return V::from_signed(total); }
 
@@ -34,8 +33,9 @@ struct DotBase {
       const Ints size = V::template load<Ints>(values + i) & 0x7fffffff;
       sizes = size > sizes ? size : sizes;
     }
-    const auto most = __builtin_bit_cast(float, V::largest(sizes));
-    const float inverse = most > 1e-30F ? top / most : 0;
+    const auto largest = __builtin_bit_cast(float, V::largest(sizes));
+    const float most = largest < 0x1p-45F ? 0x1p-45F : largest;  // see kMxfp4Powers
+    const float inverse = top / most;
     uint32_t rounded[kBlockColumns];
     Words sums = {};
     for (size_t i = 0; i < kBlockColumns; i += V::kLanes) {
@@ -109,7 +109,10 @@ size_t run_at_peak() {
   for (auto& total : totals) total = opaque + inputs;
   for (size_t round = 0; round < kRounds; ++round) {
 #pragma GCC unroll 12
-    for (auto& total : totals) total = Dot::add(total, V::unknown(inputs), inputs);
+    for (auto& total : totals) {
+      inputs = V::unknown(inputs);
+      total = Dot::add(total, inputs, inputs);
+    }
   }
   for (const auto& total : totals) inputs += total;
   return kRounds * kChains * V::kLanes * 4 / Dot::kParts + V::sum(inputs);

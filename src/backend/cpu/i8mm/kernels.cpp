@@ -11,8 +11,6 @@ struct I8mm : NeonVectors<I8mm> {};
 // One instruction multiplies eight columns of two tokens by those of two rows. Its sums are the dot products' own, so
 // an odd number of tokens may take those instead.
 struct MatrixDot : ByteDot<I8mm> {
-  static constexpr size_t kMostTokens = 4;
-
   template <size_t Tokens, class Band>
   requires(Tokens % 2 == 0) [[gnu::always_inline]] static void take_steps(const Band& band, const Block* const* rows,
                                                                           size_t b, Words (&totals)[Tokens][kWidth]) {
