@@ -119,9 +119,31 @@ class Json::Document final : public nlohmann::json_sax<nlohmann::json> {
   std::string key_;
 };
 
+// JavaScript writes half of a surrogate pair when it cuts a text within an emoji, and an agent's history then keeps it.
+// Each becomes U+FFFD. Nothing if there is none.
+static std::optional<std::string> without_lone_surrogates(std::string_view text) {
+  const auto is_surrogate = [&](size_t at, std::string_view second_digits) {
+    return at + 6 <= text.size() && text.substr(at, 2) == "\\u" && (text[at + 2] == 'd' || text[at + 2] == 'D') &&
+           second_digits.find(text[at + 3]) != std::string_view::npos &&
+           text.substr(at + 4, 2).find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos;
+  };
+  std::optional<std::string> mended;
+  for (size_t at = text.find('\\'); at < text.size(); at = text.find('\\', at + 2)) {
+    const bool is_first = is_surrogate(at, "89abAB");
+    if (is_first && is_surrogate(at + 6, "cdefCDEF")) {
+      at += 6;
+    } else if (is_first || is_surrogate(at, "cdefCDEF")) {
+      if (!mended) mended = text;
+      mended->replace(at + 2, 4, "fffd");
+    }
+  }
+  return mended;
+}
+
 Json Json::parse(std::string_view text, std::string origin) {
   auto document = std::make_shared<Document>(std::move(origin));
-  nlohmann::json::sax_parse(text, document.get());
+  const std::optional<std::string> mended = without_lone_surrogates(text);
+  nlohmann::json::sax_parse(mended ? *mended : text, document.get());
   Json root;
   root.node_ = document->root();
   root.document_ = std::move(document);

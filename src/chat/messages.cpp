@@ -14,11 +14,27 @@ ToolCall parse_call(const Json& call) {
   return {function["name"].string(), arguments_text(function["arguments"]), call["id"].string_or("")};
 }
 
+// Some clients keep an assistant's reasoning among the parts of its content.
+void read_assistant_parts(const Json& content, Message& message) {
+  for (const Json& part : content.items()) {
+    const std::string type = part.is_object() ? part["type"].string_or("") : "";
+    if (type == "thinking" || type == "reasoning") {
+      add_line(message.reasoning, content_text(part[type].otherwise(part["text"])));
+    } else if (type != "redacted_thinking") {
+      add_line(message.content, part_text(part));
+    }
+  }
+}
+
 Message parse_message(const Json& json, CallIndex& calls) {
   if (!json.is_object()) json.reject("a message");
   const Json content = json["content"];
   Message message{parse_role(json["role"])};
-  message.content = message.role == Role::tool && content.is_object() ? content.dump() : content_text(content);
+  if (message.role == Role::assistant && content.is_array()) {
+    read_assistant_parts(content, message);
+  } else {
+    message.content = message.role == Role::tool && content.is_object() ? content.dump() : content_text(content);
+  }
   add_images(message.content, json["images"]);
   if (message.role == Role::tool)
     return calls.result(message.content, json["tool_call_id"], json["name"].otherwise(json["tool_name"]).string_or(""));
@@ -64,6 +80,12 @@ std::string part_text(const Json& part) {
   const std::string type = part["type"].string_or("text");
   if (type.ends_with("text") || type == "refusal") return part[type == "refusal" ? "refusal" : "text"].string();
   if (type == "document" && part["source"]["type"].string_or("") == "text") return part["source"]["data"].string();
+  if (type == "document" && part["source"]["type"].string_or("") == "content")
+    return content_text(part["source"]["content"]);
+  if (type == "search_result") {
+    return fmt::format("{} ({})\n{}", part["title"].string_or(""), part["source"].string_or(""),
+                       content_text(part["content"]));
+  }
   return placeholder(type);
 }
 

@@ -24,13 +24,15 @@ void read_allowed_tools(const Json& allowed, Conversation& conversation) {
   const std::vector<Json> tools = allowed["tools"].items();
   if (tools.size() > kMaxTools) allowed["tools"].reject(fmt::format("a list of at most {} tools", kMaxTools));
   for (const Json& tool : tools) {
+    if (tool["type"].present() && !tool["function"].otherwise(tool).has("name") && tool["type"].string() != "function")
+      continue;  // a hosted one
     const Json name = tool["function"].otherwise(tool)["name"];
     if (std::ranges::count(conversation.tools, name.string(), &Tool::name) == 0) name.reject("a declared tool's name");
     conversation.tool_choice.names.push_back(name.string());
   }
   const std::string mode = allowed["mode"].string_or("auto");
   if (mode != "auto" && mode != "required") allowed["mode"].reject("auto or required");
-  set_tool_choice(tools.empty() ? "none" : mode, conversation);
+  set_tool_choice(conversation.tool_choice.names.empty() ? "none" : mode, conversation);
 }
 
 }  // namespace
@@ -39,7 +41,10 @@ Conversation parse_chat_request(const Json& request, Conversation defaults) {
   Conversation conversation = std::move(defaults);
   conversation.messages = parse_messages(request["messages"]);
   read_settings(request, conversation);
-  if (request["functions"].present()) request["functions"].reject("left out; declare them under `tools`");
+  if (!request["functions"].items_or_none().empty())
+    request["functions"].reject("left out; declare them under `tools`");
+  if (request["continue_final_message"].boolean_or(false))
+    request["continue_final_message"].reject("false; to go on from a text, use Completions");
   if (request["tools"].present() && !request["tools"].is_array()) request["tools"].reject("a list of tools");
   if (request["tools"].present()) add_tools(request["tools"], conversation);
   conversation.tool_choice.parallel = request["parallel_tool_calls"].boolean_or(true);

@@ -33,10 +33,12 @@ std::optional<T> parse_number(std::string_view text) {
 template <class T, class Target>
 CLI::Option* add_number(CLI::App& command, const std::string& flag, Target& target, T least, T most,
                         const std::string& help) {
-  const auto store = [&target, flag, least, most](const std::string& text) {
+  const auto store = [&command, &target, flag, least, most](const std::string& text) {
     const std::optional<T> value = parse_number<T>(text);
     if (!value || !(*value >= least && *value <= most)) {
-      throw CLI::ValidationError(fmt::format("{} is {}, but must be a {}number from {} to {}", flag, quote(text),
+      const std::string variable = command.get_option(flag)->get_envname();
+      throw CLI::ValidationError(fmt::format("{} is {}, but must be a {}number from {} to {}",
+                                             environment(variable.c_str()) == text ? variable : flag, quote(text),
                                              std::is_integral_v<T> ? "whole " : "", least, most));
     }
     target = *value;
@@ -268,7 +270,11 @@ class CommandLine {
                "Drop a client that neither sends nor reads for X seconds. Default: 75");
     add_answer_options(command, serve_);
     for (CLI::Option* option : command.get_options()) {
-      if (option != command.get_help_ptr()) option->envname(variable_of(*option));
+      // Kubernetes gives every pod a TETRAD_PORT of its own if there is a service named tetrad.
+      const std::string variable = variable_of(*option);
+      if (option != command.get_help_ptr() &&
+          !(variable == "TETRAD_PORT" && environment("TETRAD_PORT").value_or("").starts_with("tcp://")))
+        option->envname(variable);
     }
   }
 

@@ -1,5 +1,7 @@
 #include <csignal>
+#include <cstdlib>
 
+#include "base/error.h"
 #include "cli/commands.h"
 #include "engine/open_model.h"
 #include "server/guard.h"
@@ -9,6 +11,10 @@ namespace tetrad::cli {
 
 void serve(const ServeArguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);  // a log that nobody reads is no reason to stop
+  // Until the server takes it over. A container's first process would otherwise ignore it while the weights load.
+  std::signal(SIGTERM, [](int number) { std::_Exit(128 + number); });
+  if (std::getenv("TETRAD_API_KEY") != nullptr && arguments.server.api_keys.empty() && !arguments.server.no_auth)
+    fail("TETRAD_API_KEY is set but holds no key; give it a secret, unset it, or pass --no-auth");
   server::check_access(arguments.server);
   EngineOptions options = arguments.engine;
   options.sequences = arguments.parallel;

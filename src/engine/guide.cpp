@@ -15,7 +15,8 @@ size_t answer_room(size_t token_limit) {
 
 Guide::Guide(std::shared_ptr<grammar::Grammar> grammar, std::optional<size_t> thinking_budget, size_t token_limit)
     : matcher_(std::move(grammar)), token_limit_(token_limit), thinking_budget_(thinking_budget.value_or(token_limit)) {
-  if (thinking_budget) return;
+  if (thinking_budget_ < token_limit) return;
+  thinking_budget_ = token_limit;
   const auto ending = matcher_.shortest_ending(token_limit);
   thinking_budget_ -= std::min(token_limit, answer_room(token_limit) + (ending ? ending->size() : token_limit));
 }

@@ -14,7 +14,7 @@ namespace tetrad {
 // itself is never changed, and a mask is made only where the model goes wrong.
 class Guide {
  public:
-  // Without a budget, one is chosen that leaves room for an answer.
+  // Without a budget below the limit, one is chosen that leaves room for an answer.
   Guide(std::shared_ptr<grammar::Grammar> grammar, std::optional<size_t> thinking_budget, size_t token_limit);
 
   // Nothing if the vocabulary has no token that is allowed.

@@ -149,8 +149,31 @@ void Terms::tidy(std::vector<Term>& state) {
   state.resize(std::min(state.size(), kMaxStateTerms));
 }
 
+// Terms that differ only in the count of their first repetition become one. Text can be cut into the parts of a
+// pattern such as (\S+\s*){1,500} in many ways, and each way leaves another count.
+void Terms::join_counts(std::vector<Term>& terms) {
+  std::map<std::pair<Term, Term>, std::vector<Range>> counts;  // by body and tail
+  std::erase_if(terms, [&](Term term) {
+    const bool has_tail = nodes_[term].kind == Kind::sequence;
+    const Node& head = nodes_[has_tail ? nodes_[term].a : term];
+    if (head.kind != Kind::repeat || head.b != ordinary) return false;
+    counts[{head.a, has_tail ? nodes_[term].b : kEmpty}].push_back({head.least, head.most});
+    return true;
+  });
+  for (auto& [parts, ranges] : counts) {
+    std::ranges::sort(ranges, {}, &Range::least);
+    for (size_t i = 0; i < ranges.size();) {
+      Range joined = ranges[i];
+      for (; i < ranges.size() && ranges[i].least <= uint64_t{joined.most} + 1; ++i)
+        joined.most = std::max(joined.most, ranges[i].most);
+      terms.push_back(then(repeat(parts.first, joined), parts.second));
+    }
+  }
+}
+
 void Terms::join_beginnings(std::vector<Term>& terms) {
   if (terms.size() < 2) return;
+  join_counts(terms);
   std::map<Term, std::vector<Term>> tails;
   for (const Term term : terms) {
     const bool has_tail = nodes_[term].kind == Kind::sequence;

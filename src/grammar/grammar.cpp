@@ -26,8 +26,8 @@ Grammar::Grammar(const TokenIndex& index, const Build& build) : index_(index) {
 }
 
 size_t Grammar::terms() const {
-  const std::scoped_lock lock(mutex_);
-  return terms_.size();
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) terms_seen_ = terms_.size();
+  return terms_seen_;
 }
 
 bool Matcher::accept(Token token) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <list>
 #include <memory>
@@ -23,12 +24,14 @@ class Grammar {
 
   // About the keywords that are not enforced.
   const std::vector<std::string>& warnings() const { return warnings_; }
+  // As last seen: this does not wait for a mask that is being made.
   size_t terms() const;
 
  private:
   friend class Matcher;
   const TokenIndex& index_;
   mutable std::mutex mutex_;
+  mutable std::atomic<size_t> terms_seen_ = 0;
   Terms terms_;
   MaskMaker masks_{terms_, index_};
   Term root_ = kNever;

@@ -9,6 +9,8 @@ namespace {
 // Past this size the automaton is dropped, and grows again.
 constexpr size_t kMaxBytes = size_t{32} << 20;
 constexpr size_t kVisitsWorthKeeping = 1500;
+// Of the distinct states of one mask. Those that were built before count too, so that a mask does not depend on them.
+constexpr size_t kMaxEdges = 40'000;
 
 }  // namespace
 
@@ -34,7 +36,8 @@ void MaskMaker::fill(std::span<const Term> state, Mask& mask) {
               widest.any_bytes || opening.any_bytes};
     if (!opening.exact) unsure.push_back(term);
   }
-  visited_ = 0;
+  visited_ = edges_walked_ = 0;
+  ++fills_;
   mask = widest.any_bytes ? index_.all_text() : index_.plain_up_to(widest.plain_characters);
   if (!widest.any_bytes) walk(index_.others(), index_.others().nodes.front(), start, mask);
   if (widest.plain_characters < index_.longest_bytes())
@@ -90,10 +93,11 @@ MaskMaker::State& MaskMaker::follow(State& state, uint8_t byte) {
 void MaskMaker::walk(const TokenTrie& trie, const TokenTrie::Node& node, State& state, Mask& mask) {
   if (!state.expanded) expand(state);
   visited_ += node.children;
+  if (std::exchange(state.last_fill, fills_) != fills_) edges_walked_ += state.edges.size();
   for (const TokenTrie::Node& child : trie.children_of(node)) {
     if (!state.live[child.byte]) continue;
     if (child.token >= 0) allow(mask, child.token);
-    if (child.children > 0) walk(trie, child, follow(state, child.byte), mask);
+    if (child.children > 0 && edges_walked_ < kMaxEdges) walk(trie, child, follow(state, child.byte), mask);
   }
 }
 

@@ -9,7 +9,8 @@
 namespace tetrad::grammar {
 
 // Finds the tokens that a state allows, by walking the vocabulary's tries beside a deterministic automaton. The
-// automaton is built only as far as walks go, and is kept for later ones.
+// automaton is built only as far as walks go, and is kept for later ones. Other streams wait for a mask, so its work
+// is limited: past the limit, the mask lacks some tokens of several bytes, whose text can still be spelled out.
 class MaskMaker {
  public:
   MaskMaker(Terms& terms, const TokenIndex& index) : terms_(terms), index_(index) {}
@@ -25,7 +26,8 @@ class MaskMaker {
     std::vector<State*> next;        // by byte, once a walk has left this state
     std::vector<Term> last_targets;  // neighbouring bytes mostly lead to the same state
     State* last_next = nullptr;
-    Mask mask;  // kept if it took long to make
+    Mask mask;             // kept if it took long to make
+    size_t last_fill = 0;  // that walked here
   };
 
   State& state_of(std::vector<Term> terms);
@@ -39,6 +41,8 @@ class MaskMaker {
   std::vector<Term> targets_;
   size_t size_bytes_ = 0;
   size_t visited_ = 0;
+  size_t fills_ = 0;
+  size_t edges_walked_ = 0;
 };
 
 }  // namespace tetrad::grammar

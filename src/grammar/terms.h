@@ -181,6 +181,7 @@ class Terms {
   Term watched(Term term, uint32_t watch);
   uint32_t intern_used(const std::string& used);
   void join_beginnings(std::vector<Term>& terms);
+  void join_counts(std::vector<Term>& terms);
   bool takes_any_byte(Term term) const;
   bool can_have_length(Term term, Range length);
 

@@ -1,6 +1,7 @@
 #include "server/ask.h"
 
 #include <charconv>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -40,6 +41,15 @@ uint64_t read_seed(const Json& seed) {
 
 std::map<Token, double> read_logit_bias(const Json& biases, size_t vocabulary) {
   std::map<Token, double> result;
+  if (biases.is_array()) {  // llama.cpp's form, in which false bans a token
+    for (const Json& entry : biases.items()) {
+      const std::vector<Json> pair = entry.items();
+      if (pair.size() != 2) entry.reject("a token id and its bias");
+      result[static_cast<Token>(pair[0].integer(0, vocabulary - 1))] =
+          pair[1].dump() == "false" ? -INFINITY : pair[1].number(-100, 100);
+    }
+    return result;
+  }
   for (const auto& [key, bias] : biases.members()) {
     size_t token = 0;
     const auto [last, error] = std::from_chars(key.data(), key.data() + key.size(), token);
@@ -82,6 +92,8 @@ void Ask::read_options(const Json& request) {
   if (request["cache_salt"].present()) cache_salt = short_text(request["cache_salt"]);
   ignore_eos = request["ignore_eos"].boolean_or(ignore_eos);
   spells_control_tokens = !request["skip_special_tokens"].boolean_or(!spells_control_tokens);
+  if (request["min_tokens"].number_or(0) > 0) request["min_tokens"].reject("0; `ignore_eos` keeps an answer going");
+  if (!request["stop_token_ids"].items_or_none().empty()) request["stop_token_ids"].reject("left out; use `stop`");
   read_max_tokens(request);
 }
 
@@ -96,6 +108,7 @@ void Ask::read_max_tokens(const Json& request) {
       (!predict.present() || predict.number() == -1 || predict.number() == -2 || predict.number() == 0))
     return;
   const Json given = limit.otherwise(predict);
+  if (given.number() == -1) return;
   options.max_tokens = given.number() > UINT32_MAX ? UINT32_MAX : given.integer(allows_no_tokens ? 0 : 1, UINT32_MAX);
 }
 

@@ -170,8 +170,8 @@ const Outcome& Call::read(size_t index, const std::function<void(const Piece&)>&
     if (piece && on_piece) on_piece(*piece);
     if (Clock::now() >= next_heartbeat_) heartbeat_();
   }
-  if (outcome.generation.finish == Finish::cancelled) throw ClientGone();
   service.metrics.count_generation(outcome.generation);
+  if (outcome.generation.finish == Finish::cancelled) throw ClientGone();
   if (index + 1 == answers_.size()) places_.reset();
   return outcome;
 }

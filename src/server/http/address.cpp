@@ -27,6 +27,7 @@ std::string host_of(std::string_view authority) {
 
 std::string path_of(std::string_view target) {
   target = target.substr(0, target.find('?'));
+  if (target.starts_with("http://")) target.remove_prefix(std::min(target.find('/', 7), target.size()));
   std::string path;
   for (size_t at = 0; at < target.size(); ++at) {
     auto byte = static_cast<uint8_t>(target[at]);

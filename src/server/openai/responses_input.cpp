@@ -1,5 +1,7 @@
 #include "server/openai/responses_input.h"
 
+#include <set>
+
 #include "base/text.h"
 #include "chat/messages.h"
 #include "chat/request.h"
@@ -66,12 +68,14 @@ class ItemReader {
     if (type == "function_call") return read_call(item, arguments_text(item["arguments"]));
     if (type == "custom_tool_call") return read_call(item, JsonObject{{kCustomInput, item["input"].string()}}.text());
     if (type == "function_call_output" || type == "custom_tool_call_output") {
+      if (left_out_calls_.contains(item["call_id"].string_or(""))) return call_.leave_out(item, type);
       const Json output = item["output"];
       return add(calls_.result(output.is_object() ? output.dump() : content_text(output), item["call_id"]));
     }
     if (type == "item_reference") return read_reference(item["id"]);
     // Another server's hosted tools leave such items in a history, and an error would come back on every turn.
     call_.leave_out(item, type);
+    if (item["call_id"].is_string()) left_out_calls_.insert(item["call_id"].string());
   }
 
  private:
@@ -116,6 +120,7 @@ class ItemReader {
   Call& call_;
   std::vector<Message>& messages_;
   CallIndex calls_;
+  std::set<std::string> left_out_calls_;
   bool in_turn_ = false;
   size_t referenced_bytes_ = 0;
 };
