@@ -2,6 +2,7 @@
 BUILD ?= build
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tetrad
 VENV := $(CACHE)/venv
+ARM := qemu-aarch64 -L /usr/aarch64-linux-gnu
 SOURCES = $(shell find src tests bench -name '*.cpp' -o -name '*.h')
 
 # The default model is so small that it answers best when it takes few chances.
@@ -55,11 +56,16 @@ test-sanitizers: python
 	setarch -R build-thread/tetrad_tests --gtest_brief=1
 	TETRAD_BINARY=$(CURDIR)/build-thread/tetrad setarch -R "$(VENV)/bin/pytest" -m "not heavy" -k test_server
 
-# The same binary on an emulated x86-64 processor that has no AVX.
+# The same binary on an emulated x86-64 processor that has no AVX, and the ops on emulated Arm ones.
 test-processors: unit-tests
 ifeq ($(shell uname -m),x86_64)
 	@tools/install-packages.sh emulate
-	qemu-x86_64 -cpu Nehalem $(BUILD)/tetrad_tests --gtest_brief=1 --gtest_filter='*Ops*:Kernels*:Numbers*'
+	qemu-x86_64 -cpu Nehalem $(BUILD)/tetrad_tests --gtest_brief=1 --gtest_filter='*Ops*:Numbers*'
+	cmake -S tests/arm -B build-arm -G Ninja --log-level=WARNING
+	cmake --build build-arm
+	$(ARM) -cpu max build-arm/tetrad_tests --gtest_brief=1
+	$(ARM) -cpu neoverse-n1 build-arm/tetrad_tests --gtest_brief=1 --gtest_filter='*Experts*'
+	$(ARM) -cpu cortex-a72 build-arm/tetrad_tests --gtest_brief=1 --gtest_filter='*Experts*'
 endif
 
 lint: unit-tests python
@@ -76,4 +82,4 @@ format: python
 	"$(VENV)/bin/ruff" format .
 
 clean:
-	rm -rf build build-address build-thread
+	rm -rf build build-address build-thread build-arm

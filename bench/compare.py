@@ -46,7 +46,9 @@ def main() -> None:
         results.setdefault("tetrad", []).append(run_tetrad(args.tetrad, work))
         for name, command in args.peer:
             results.setdefault(name, []).append(run_peer(command, work))
-        latest = (f"{name} {' and '.join(f'{rate:.2f}' for rate in r[-1].rates.values())}" for name, r in results.items())
+        latest = (
+            f"{name} {' and '.join(f'{rate:.2f}' for rate in r[-1].rates.values())}" for name, r in results.items()
+        )
         print(f"round {round_number}: {', '.join(latest)}", flush=True)
     for phase in results["tetrad"][0].rates:
         report(phase, results)

@@ -61,7 +61,9 @@ def run_peer(command: str, work: Work) -> Result:
     """`command` is a llama-bench or, since ik_llama.cpp's has no depth, its llama-sweep-bench, with any flags."""
     base = [*shlex.split(command), "-m", str(work.model), "-t", str(work.threads)]
     if "sweep" in Path(base[0]).name:
-        output, peak = run([*base, "-c", str(work.depth + work.prompt), "-ub", str(work.prompt), "-n", str(work.generate)])
+        output, peak = run(
+            [*base, "-c", str(work.depth + work.prompt), "-ub", str(work.prompt), "-n", str(work.generate)]
+        )
         # The columns are PP, TG, N_KV, T_PP, S_PP, T_TG and S_TG.
         rows = [re.findall(r"[\d.]+", line) for line in output.splitlines() if re.match(r"\|\s*\d", line)]
         row = next(row for row in rows if int(row[2]) == work.depth)

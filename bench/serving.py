@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time `tetrad serve` through HTTP: several streams beside llama-server, and one stream beside `tetrad bench`.
+"""Time `tetrad serve` through HTTP: several streams beside its peers, and one stream beside `tetrad bench`.
 
 The servers take turns, so that a noisy machine slows both alike. Each stream has its own random prompt and seed.
 """
@@ -8,16 +8,17 @@ import argparse
 import contextlib
 import json
 import random
+import shlex
 import socket
+import statistics
 import subprocess
 import time
 import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
-from compare import run_json, summarise
+from engines import TETRAD, describe_ratios, run_json
 
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -43,12 +44,14 @@ def serving(command: list[str]) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    with subprocess.Popen([*command, "--port", str(port)], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*command, "--port", str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             while not is_healthy(url):
                 if process.poll() is not None:
                     raise SystemExit(f"this command failed: {' '.join(command)}")
-                time.sleep(0.2)
+                time.sleep(0.05)
             yield url
         finally:
             process.kill()
@@ -87,14 +90,16 @@ def measure(url: str, streams: int, args: argparse.Namespace) -> Rates:
     return Rates(sum(r.tokens_between(start, end) for r in results) / (end - start), streams * args.generate / seconds)
 
 
+def add_peers(parser: argparse.ArgumentParser) -> None:
+    text = "a llama-server that was built for this machine, with its flags; may be repeated"
+    parser.add_argument("--peer", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"), help=text)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Without a peer, one stream is timed.")
     parser.add_argument("model", help="a GGUF file")
-    parser.add_argument(
-        "--peer", help="a llama-server that was built for this machine; without it, one stream is timed"
-    )
-    parser.add_argument("--peer-flags", default="-fa on")
-    parser.add_argument("--tetrad", default=str(Path(__file__).parent.parent / "build/tetrad"))
+    add_peers(parser)
+    parser.add_argument("--tetrad", default=TETRAD)
     parser.add_argument("--threads", default="2")
     parser.add_argument("--streams", type=int, default=8)
     parser.add_argument("--prompt", type=int, default=32)
@@ -105,21 +110,22 @@ def main() -> None:
     sizes = ["--prompt", str(args.prompt), "--generate", str(args.generate)]
     slots = ["-np", str(args.streams), "-c", str(args.streams * (args.prompt + args.generate + 256))]
 
-    ours: list[Rates] = []
-    theirs: list[Rates] = []
+    results: dict[str, list[Rates]] = {}
     for round_number in range(1, args.rounds + 1):
-        with serving([args.tetrad, "serve", *common]) as url:
-            ours.append(measure(url, args.streams if args.peer else 1, args))
-        if args.peer:
-            with serving([args.peer, "-m", *common, *slots, *args.peer_flags.split()]) as url:
-                theirs.append(measure(url, args.streams, args))
-        else:
+        with serving([args.tetrad, "serve", *common, "--no-speculate"]) as url:
+            results.setdefault("tetrad", []).append(measure(url, args.streams if args.peer else 1, args))
+        for name, command in args.peer:
+            with serving([*shlex.split(command), "-m", *common, *slots]) as url:
+                results.setdefault(name, []).append(measure(url, args.streams, args))
+        if not args.peer:
             report, _ = run_json([args.tetrad, "bench", *common, *sizes, "--json"])
-            theirs.append(Rates(report["decode_tokens_per_second"], 0))
-        print(f"round {round_number}: tetrad {ours[-1]}, peer {theirs[-1]}", flush=True)
-    print(summarise("steady", [r.steady for r in ours], [r.steady for r in theirs]))
-    if args.peer:
-        print(summarise("overall", [r.overall for r in ours], [r.overall for r in theirs]))
+            results.setdefault("bench", []).append(Rates(report["decode_tokens_per_second"], 0))
+        print(f"round {round_number}:", *(f"{name} {rounds[-1]}" for name, rounds in results.items()), flush=True)
+    for kind in ("steady", "overall") if args.peer else ("steady",):
+        rates = {name: [getattr(result, kind) for result in rounds] for name, rounds in results.items()}
+        for name, theirs in rates.items():
+            ratio = "" if name == "tetrad" else "; tetrad is " + describe_ratios(rates["tetrad"], theirs)
+            print(f"{kind:8} {name:10} {statistics.median(theirs):6.2f} tok/s{ratio}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ for group in "$@"; do
       libboost-dev" ;;
     test) packages="$packages ccache libgtest-dev libgmock-dev python3 python3-venv curl iproute2" ;;
     lint) packages="$packages clang-format clang-tidy" ;;
-    emulate) packages="$packages qemu-user" ;;
+    emulate) packages="$packages qemu-user g++-aarch64-linux-gnu" ;;
     *) echo "$0: there is no group $group" >&2 && exit 2 ;;
   esac
 done

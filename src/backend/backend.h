@@ -185,7 +185,7 @@ class Backend {
 
   // The time in each kind of op since the last call.
   virtual std::vector<OpTime> take_profile() = 0;
-  // Takes a second or two, after `load`. From then on the profile has each op's limit.
+  // Takes a second or two, after `load`. From then on the profile has each op's limit, by the best rates yet seen.
   virtual HardwareLimits measure_limits() { return {}; }
 };
 

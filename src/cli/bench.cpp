@@ -41,14 +41,23 @@ class Workload {
     prefill(sequences, arguments_.depth);
     engine_.backend().take_profile();
     Rates rates;
+    measure_limits();
     rates.prefill = rate(arguments_.prompt, [&] { prefill(sequences, arguments_.prompt); });
     rates.prefill_ops = engine_.backend().take_profile();
+    measure_limits();
     rates.decode = rate(arguments_.generate, [&] { decode(sequences); });
     rates.decode_ops = engine_.backend().take_profile();
     return rates;
   }
 
+  const HardwareLimits& limits() const { return limits_; }
+
  private:
+  // Just before each phase, since the limits of a shared machine change by the minute.
+  void measure_limits() {
+    if (arguments_.profile) limits_ = engine_.backend().measure_limits();
+  }
+
   std::vector<Token> random_tokens(size_t count) {
     std::vector<Token> tokens(count);
     for (Token& token : tokens) token = static_cast<Token>(mix_bits(drawn_++) % engine_.vocabulary());
@@ -80,6 +89,7 @@ class Workload {
   Engine& engine_;
   const BenchArguments& arguments_;
   Sampler sampler_{{}};
+  HardwareLimits limits_;
   uint64_t drawn_ = 0;
 };
 
@@ -97,7 +107,6 @@ size_t peak_memory_bytes() {
 }  // namespace
 
 void bench(const BenchArguments& arguments) {
-  const Stopwatch since_start;
   const bool synthetic = !arguments.synthetic.empty();
   Checkpoint checkpoint = synthetic ? synthetic_checkpoint(synthetic_config(arguments.synthetic))
                                     : open_model(arguments.model, arguments.engine);
@@ -116,11 +125,11 @@ void bench(const BenchArguments& arguments) {
   const double load_seconds = loading.seconds();
   Workload workload(engine, arguments);
   workload.warm_up();
-  const double first_token_seconds = since_start.seconds();
-  const HardwareLimits limits = arguments.profile ? engine.backend().measure_limits() : HardwareLimits();
-  const bool has_limits = limits.read_bytes_per_second > 0;
+
   std::vector<Rates> runs(arguments.repeat);
   for (Rates& rates : runs) rates = workload.measure();
+  const HardwareLimits& limits = workload.limits();
+  const bool has_limits = limits.read_bytes_per_second > 0;
   const double prefill = median(runs, &Rates::prefill);
   const double decode = median(runs, &Rates::decode);
 
@@ -133,7 +142,7 @@ void bench(const BenchArguments& arguments) {
                       {"depth", arguments.depth},
                       {"batch", arguments.batch},
                       {"load_seconds", load_seconds},
-                      {"first_token_seconds", first_token_seconds},
+
                       {"prefill_tokens_per_second", prefill},
                       {"decode_tokens_per_second", decode},
                       {"peak_memory_bytes", peak_memory_bytes()}};

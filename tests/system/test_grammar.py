@@ -186,6 +186,20 @@ def test_repetitions_are_counted(run):
     assert run([{"schema": schema, "documents": documents}])[0]["accepted"] == [True, False, True, False]
 
 
+@pytest.mark.parametrize("pattern", [r"^([a-c]+ ?){3,20}$", r"^((a|ab|b){2,3} ?){10,24}$", r"^(a|aaa){30}b?$"])
+def test_an_ambiguous_count_is_exact(run, pattern):
+    generator = random.Random(0)
+    texts = ["a" * size for size in range(100)]
+    texts += [" ".join(generator.choices(["aa", "ab", "bab"], k=count)) for count in range(1, 13)]
+    texts += [" ".join(["ab" if "ab" in pattern else "a"] * count) for count in range(18, 27)]
+    schema = {"type": "string", "pattern": pattern}
+    result = run([{"schema": schema, "documents": [json.dumps(text) for text in texts]}])[0]
+    peer = LLTokenizer(TOKENIZER.to_str(), eos_token=TOKENIZER.token_to_id("<|return|>"))
+    expected = llguidance_accepts(peer, schema, [json.dumps(text) for text in texts])
+    assert set(expected) == {True, False}
+    assert result["accepted"] == expected
+
+
 def test_a_recursive_union_keeps_all_its_branches_at_any_depth(run):
     operators = ["and", "or", "not", "xor"]
     branches = [

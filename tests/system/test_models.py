@@ -9,7 +9,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from command import logits
+from command import logits, refusal
 from transformers import AutoConfig
 
 # Far past the sliding window, and far enough for a wrong RoPE frequency to show.
@@ -74,9 +74,12 @@ def test_cpu_meets_the_fidelity_bar_from_both_layouts(case_of, name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["gpt-oss", "seed-oss"])
-def test_the_portable_kernels_meet_the_fidelity_bar(case_of, name):
+@pytest.mark.parametrize("kernels", ["portable", "avx2", "avx-vnni", "neon"])
+def test_the_other_kernels_meet_the_fidelity_bar(case_of, name, kernels):
     case = case_of(name)
-    actual = logits(case.folder, SHORT, SHORT_PREFILL, env={"TETRAD_ISA": "portable"})
+    if kernels not in refusal("run", case.folder, "Hi", "--raw", env={"TETRAD_ISA": "none"}):
+        pytest.skip(f"this processor cannot run the {kernels} kernels")
+    actual = logits(case.folder, SHORT, SHORT_PREFILL, env={"TETRAD_ISA": kernels})
     assert_meets_fidelity_bar(name, actual, case.expected_short)
 
 

@@ -1,12 +1,13 @@
 """The run and bench commands, as a user sees them."""
 
 import json
+import subprocess
 
 import checkpoints
 import numpy as np
 import oracle
 import pytest
-from command import Terminal, logits, refusal, tetrad
+from command import BINARY, Terminal, logits, refusal, tetrad
 from transformers import AutoTokenizer
 
 SCRIPTED = ("--temperature", 0, "--presence-penalty", 20)
@@ -138,6 +139,23 @@ def test_bench_reports_its_workload(gguf_file):
     assert "decode" not in tetrad("bench", "--synthetic", "smollm2-135m", "--prompt", 4, "--generate", 0).stdout
 
 
+def test_the_profile_counts_each_ops_work():
+    flags = ("bench", "--synthetic", "smollm2-135m", "--prompt", 0, "--generate", 2, "--profile", "--no-screen")
+    report = json.loads(tetrad(*flags, "--json").stdout)
+    ops = {op["op"]: op for op in report["decode_ops"]}
+    assert ops["mlp"]["products"] == 2 * 30 * 3 * 576 * 1536
+    assert ops["mlp"]["bytes"] == pytest.approx(ops["mlp"]["products"] * 34 / 32, rel=0.01)
+    assert ops["mlp"]["limit_seconds"] >= 0.999 * ops["mlp"]["bytes"] / report["read_bytes_per_second"]
+    assert ops["attention"]["products"] == (1 + 2) * 30 * 2 * 576
+    assert ops["output head"]["products"] == 2 * 49152 * 576
+
+
+def test_the_profile_tells_the_distinct_experts(gguf_file):
+    assert (
+        "distinct in a layer and step" in tetrad("bench", gguf_file, "--prompt", 4, "--generate", 2, "--profile").stdout
+    )
+
+
 QUESTIONS = [
     "What is the capital of France?",
     "Write a Python function that tells whether a number is prime.",
@@ -165,3 +183,28 @@ def test_the_real_smollm2_against_transformers(smollm2):
     assert median <= 0.002
     assert ninetieth <= 0.006
     assert "Paris" in tetrad("run", smollm2, QUESTIONS[0], "--temperature", 0, "--max-tokens", 20).stdout
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("sampling", [("--temperature", 0), ("--temperature", 0.6, "--top-p", 0.9, "--seed", 1)])
+def test_speculation_and_the_screen_change_no_answer_of_the_real_smollm2(smollm2, sampling):
+    command = (
+        "run",
+        smollm2,
+        "Repeat this list exactly:\n" + "\n".join(QUESTIONS),
+        "--max-tokens",
+        100,
+        *sampling,
+        "-v",
+    )
+    fast, plain = tetrad(*command), tetrad(*command, "--no-speculate", "--no-screen")
+    assert fast.stdout == plain.stdout
+    assert "speculation: 0 of 0" in plain.stderr
+    assert "head screen" not in plain.stderr
+
+
+@pytest.mark.heavy
+def test_the_screen_picks_the_full_heads_tokens_of_the_real_smollm2(smollm2):
+    report = json.loads(subprocess.check_output([BINARY + "_screen", smollm2, __file__, "4000"]))
+    assert report | {"positions": 4000, "different_tokens": 0, "broken_bounds": 0} == report
+    assert report["temperature_1"]["rows_rescored"] < 0.25

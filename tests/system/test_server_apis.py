@@ -322,3 +322,27 @@ def test_the_log_has_a_line_for_each_request_and_no_text_or_key(model):
         assert all(f" {name}=" in line for name in ("prompt", "cached", "output", "queue", "prefill", "decode"))
     assert len(server.log) == 5
     assert not server.logged("Classified") + server.logged("s3cret") + server.logged("\x1b")
+
+
+def test_a_history_that_another_program_has_marked_still_gets_an_answer(scripted):
+    scripted.say(*[answer("A")] * 4)
+    scripted.chat([{"role": "user", "content": "cut \ud83d, \ude00, \\ud83d, \ud83d\U0001f600"}])
+    assert "cut \ufffd, \ufffd, \\ud83d, \ufffd\U0001f600" in scripted.prompt
+
+    parts = [{"type": "thinking", "thinking": "Hidden."}, {"type": "text", "text": "Said."}]
+    scripted.chat([*HI, {"role": "assistant", "content": parts}, *HI])
+    assert "final<|message|>Said.<|end|>" in scripted.prompt
+
+    text = [{"type": "text", "text": "High at noon."}]
+    found = {"type": "search_result", "title": "Tides", "source": "almanac", "content": text}
+    document = {"type": "document", "source": {"type": "content", "content": text}}
+    scripted.request("/v1/messages", {"max_tokens": 99, "messages": [{"role": "user", "content": [found, document]}]})
+    assert "Tides (almanac)\nHigh at noon.\nHigh at noon." in scripted.prompt
+
+    hosted = [
+        {"type": "local_shell_call", "call_id": "c"},
+        {"type": "function_call_output", "call_id": "c", "output": "x"},
+    ]
+    choice = {"type": "allowed_tools", "tools": [{"type": "web_search"}]}
+    reply = scripted.request("/v1/responses", {"input": [*HI, *hosted, *HI], "tool_choice": choice})
+    assert "local_shell_call" in reply.headers["Tetrad-Warning"]

@@ -73,10 +73,16 @@ def test_numbers_are_checked_and_named(server, api, name, value):
         (CHAT, {"messages": HI, "n": 2**40}, "n"),
         (CHAT, {"messages": HI, "top_logprobs": 21}, "top_logprobs"),
         (CHAT, {"messages": HI, "stream": "yes"}, "stream"),
-        (CHAT, {"messages": HI, "tools": [TOOL], "tool_choice": {"function": {"name": "x"}}}, "tool_choice.function.name"),
+        (CHAT, {"messages": HI, "tools": [TOOL], "tool_choice": {"function": {"name": "x"}}},
+         "tool_choice.function.name"),
         (CHAT, {"messages": HI, "chat_template": "{{ 7 * 7 }}"}, "chat_template"),
-        (CHAT, {"messages": HI, "chat_template_kwargs": {"chat_template": "{{ 7 }}"}}, "chat_template_kwargs.chat_template"),
+        (CHAT, {"messages": HI, "chat_template_kwargs": {"chat_template": "{{ 7 }}"}},
+         "chat_template_kwargs.chat_template"),
         (CHAT, {"messages": HI, "grammar": "root ::= root"}, "grammar"),
+        (CHAT, {"messages": HI, "continue_final_message": True}, "continue_final_message"),
+        (CHAT, {"messages": HI, "min_tokens": 5}, "min_tokens"),
+        (CHAT, {"messages": HI, "stop_token_ids": [5]}, "stop_token_ids"),
+        (CHAT, {"messages": HI, "logit_bias": [[1600, 1]]}, "logit_bias[0][0]"),
         ("/v1/completions", {"prompt": [1, 1600]}, "prompt[1]"),
         ("/v1/completions", {"prompt": [-1]}, "prompt[0]"),
         ("/v1/completions", {"prompt": ""}, "prompt"),
@@ -95,8 +101,8 @@ def test_openai_errors_name_the_field(server, path, body, field):
 @every_api
 @pytest.mark.parametrize(
     "body",
-    [b"", b"{", b"[]", b'{"a": "\xff"}', b'{"a": "\\ud800"}', b'{"a":' + b"[" * 100_000, b'{"temperature": 1e999}'],
-    ids=["empty", "cut", "list", "not UTF-8", "surrogate", "deep", "infinite"],
+    [b"", b"{", b"[]", b'{"a": "\xff"}', b'{"a": "\\ud8zz"}', b'{"a":' + b"[" * 100_000, b'{"temperature": 1e999}'],
+    ids=["empty", "cut", "list", "not UTF-8", "escape", "deep", "infinite"],
 )
 def test_a_body_that_is_no_json_object(server, api, body):
     assert api.message(server.request(api.path(False), body, status=400).json)
@@ -312,3 +318,26 @@ def test_bad_settings_are_refused_at_the_start(model, running):
     assert "https://" in refusal("serve", model, "--allow-origin", "chat.example.org")
     assert "--kv-tokens" in refusal("serve", model, "--kv-tokens", 100, "--context", 200)
     assert "--parallel" in refusal("serve", model, env={"TETRAD_PARALLEL": "many"}, status=2)
+
+
+@pytest.mark.parametrize("value", ["", ","])
+def test_a_key_variable_without_a_key_opens_nothing(model, value):
+    assert "TETRAD_API_KEY" in refusal("serve", model, env={"TETRAD_API_KEY": value})
+
+
+def test_a_bad_variable_is_named_and_that_of_a_kubernetes_service_is_ignored(model):
+    assert "TETRAD_PORT is" in refusal("serve", model, env={"TETRAD_PORT": "http"}, status=2)
+    assert "--host" in refusal("serve", model, "--host", "0.0.0.0", env={"TETRAD_PORT": "tcp://10.0.0.1:8080"})
+
+
+def test_requests_in_the_forms_of_other_servers(server):
+    assert server.chat(max_tokens=-1, logit_bias=[], functions=[]).json["usage"]["completion_tokens"] == 4
+    body = {"prompt": [5], "temperature": 0}
+    listed, mapped = (
+        server.request("/v1/completions", body | {"logit_bias": bias}).json["choices"]
+        for bias in ([[70, 100], [71, 100], [71, False]], {"70": 100})
+    )
+    assert listed == mapped
+    assert " 200 " in server.raw(
+        b"GET http://localhost/health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+    )

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <cmath>
 #include <map>
 
 #include "backend/cpu/attention_work.h"
@@ -102,14 +101,15 @@ class CpuBackend final : public host::HostBackend {
     const PackedMatrix& matrix = matrix_of(head);
     work_.assign_dense(logits.rows);
     quantize_inputs(in.x.first(logits.rows), &in.norm, matrix);
-    lengths_.resize(logits.rows);
+    energies_.clear();
     for (size_t token = 0; token < logits.rows; ++token) {
       const float* normed = normalize(row_of(in.x, token), in.x.columns, in.norm, 0);
-      lengths_[token] = std::sqrt(kernels_.dot(normed, normed, in.x.columns));
+      for (size_t at = 0; at < in.x.columns; at += kBlockColumns)
+        energies_.push_back(kernels_.dot(normed + at, normed + at, std::min(kBlockColumns, in.x.columns - at)));
     }
     pool().run(matrix.strips(), [&](size_t strip, size_t) {
       alignas(64) PackedMatrix::Sums sums[cpu::kProductTokens];
-      matrix.screen(strip, slot_inputs_, lengths_, sums);
+      matrix.screen(strip, slot_inputs_, energies_, sums);
       for (size_t token = 0; token < logits.rows; ++token)
         std::copy_n(sums[token], rows_in(matrix, strip), row_of(logits, token) + strip * kStripRows);
     });
@@ -215,11 +215,11 @@ class CpuBackend final : public host::HostBackend {
   }
 
   HardwareLimits measure_limits() override {
-    read_rate_ = cpu::read_bytes_per_second(weights_memory(), pool());
+    read_rate_ = std::max(read_rate_, cpu::read_bytes_per_second(weights_memory(), pool()));
     for (const cpu::PeakKernel peak : {kernels_.mxfp4.peak, kernels_.int8.peak, kernels_.fine_int8.peak,
-                                       kernels_.head.peak, kernels_.attention.peak}) {
-      if (!peak_rates_.contains(peak)) peak_rates_[peak] = cpu::products_per_second(peak, pool());
-    }
+                                       kernels_.head.peak, kernels_.attention.peak})
+      peak_rates_.try_emplace(peak, 0);
+    for (auto& [peak, rate] : peak_rates_) rate = std::max(rate, cpu::products_per_second(peak, pool()));
     return HardwareLimits{read_rate_, peak_rates_[kernels_.mxfp4.peak]};
   }
 
@@ -368,7 +368,7 @@ class CpuBackend final : public host::HostBackend {
   cpu::WorkList work_;
   cpu::AttentionWork attention_;
   std::vector<const std::byte*> slot_inputs_;
-  std::vector<float> lengths_;  // of a screen's inputs
+  std::vector<float> energies_;  // of a screen's inputs
   double read_rate_ = 0;
   std::map<cpu::PeakKernel, double> peak_rates_;
 };

@@ -12,11 +12,6 @@
 namespace tetrad::cpu {
 namespace {
 
-// The low nibbles that a screen leaves out are as good as independent and uniform. A row's error then has a deviation
-// of at most sqrt(21.5) times its largest scale times the input's length, and its tails are lighter than a normal
-// distribution's: it passes seven deviations with a probability under exp(-7 * 7 / 2), or 3e-11.
-constexpr float kMarginPerScale = 7 * 4.64F;
-
 // Were such a weight let through, rounding the activations that it spoils could hide the damage.
 [[noreturn]] void fail_as_damaged() {
   fail("a weight is not a finite number, or is absurdly large; the model is damaged, so download it again");
@@ -79,7 +74,7 @@ size_t PackedMatrix::strip_bytes() const {
   const size_t tile = form_ == Form::mxfp4   ? sizeof(Mxfp4Tile)
                       : form_ == Form::split ? sizeof(HighTile)
                                              : sizeof(Int8Tile);
-  return kHeaderBytes + kStripPanels * blocks_ * tile;
+  return kBiasBytes + kStripPanels * blocks_ * tile;
 }
 
 std::vector<std::span<std::byte>> PackedMatrix::memory_of(size_t share) const {
@@ -123,7 +118,7 @@ void PackedMatrix::pack_rows(DType type, size_t expert, size_t first_strip, size
 
 void PackedMatrix::pack_panel(const Mxfp4Block* stored, size_t index, size_t panel) const {
   const size_t blocks = blocks_;
-  auto* tile = reinterpret_cast<Mxfp4Tile*>(strip_at(index) + kHeaderBytes) + panel * blocks;
+  auto* tile = reinterpret_cast<Mxfp4Tile*>(strip_at(index) + kBiasBytes) + panel * blocks;
   for (size_t b = 0; b < blocks; ++b, ++tile, ++stored) {
     fill_quads(tile->codes, [&](size_t row) { return load_quads(stored[row * blocks].codes.data()); });
     for (size_t row = 0; row < kTileRows; ++row) tile->exponents[row] = stored[row * blocks].exponent;
@@ -143,7 +138,7 @@ void PackedMatrix::pack_panel(const Q8Block* stored, size_t index, size_t panel)
                   [](const Q8Block& block) { return (block.scale & 0x7fff) >= 0x7c00; }))
     fail_as_damaged();
   if (form_ != Form::split) {
-    auto* tile = reinterpret_cast<Int8Tile*>(strip + kHeaderBytes) + panel * blocks;
+    auto* tile = reinterpret_cast<Int8Tile*>(strip + kBiasBytes) + panel * blocks;
     for (size_t b = 0; b < blocks; ++b, ++tile, ++stored) {
       for (size_t half = 0; half < 2; ++half)
         fill_quads(tile->codes + 4 * half, [&](size_t row) { return offset_half(stored[row * blocks], half); });
@@ -151,9 +146,8 @@ void PackedMatrix::pack_panel(const Q8Block* stored, size_t index, size_t panel)
     }
     return;
   }
-  auto* high = reinterpret_cast<HighTile*>(strip + kHeaderBytes) + panel * blocks;
+  auto* high = reinterpret_cast<HighTile*>(strip + kBiasBytes) + panel * blocks;
   auto* low = reinterpret_cast<LowTile*>(low_strip_at(index)) + panel * blocks;
-  uint16_t largest[kTileRows] = {};  // halves of one sign order as their bits do
   for (size_t b = 0; b < blocks; ++b, ++high, ++low, ++stored) {
     const auto nibbles = [&](size_t row, int shift) {
       const Q8Block& block = stored[row * blocks];
@@ -161,31 +155,24 @@ void PackedMatrix::pack_panel(const Q8Block* stored, size_t index, size_t panel)
     };
     fill_quads(high->codes, [&](size_t row) { return nibbles(row, 4); });
     fill_quads(low->codes, [&](size_t row) { return nibbles(row, 0); });
-    for (size_t row = 0; row < kTileRows; ++row) {
-      high->scales[row] = stored[row * blocks].scale;
-      largest[row] = std::max<uint16_t>(largest[row], high->scales[row] & 0x7fff);
-    }
+    for (size_t row = 0; row < kTileRows; ++row) high->scales[row] = stored[row * blocks].scale;
   }
-  for (size_t row = 0; row < kTileRows; ++row)
-    reinterpret_cast<float*>(strip)[panel * kTileRows + row] = kMarginPerScale * half_to_float(largest[row]);
+}
+
+StripProduct PackedMatrix::start_product(size_t index, Rows inputs, Sums* sums) const {
+  for (size_t token = 0; token < inputs.size(); ++token) std::memcpy(sums[token], strip_at(index), kBiasBytes);
+  return {strip_at(index) + kBiasBytes, low_strip_at(index), blocks_, inputs.data(), inputs.size(), sums};
 }
 
 void PackedMatrix::multiply(size_t expert, size_t strip, Rows inputs, Sums* sums) const {
-  static constexpr Sums kNoBias = {};
-  const size_t index = order_.index_of({expert, strip});
-  const std::byte* start = strip_at(index);
-  const void* bias = form_ == Form::split ? static_cast<const void*>(kNoBias) : start;
-  for (size_t token = 0; token < inputs.size(); ++token) std::memcpy(sums[token], bias, kHeaderBytes);
-  kernels().multiply({start + kHeaderBytes, low_strip_at(index), blocks_, inputs.data(), inputs.size(), sums});
+  kernels().multiply(start_product(order_.index_of({expert, strip}), inputs, sums));
 }
 
-void PackedMatrix::screen(size_t strip, Rows inputs, std::span<const float> lengths, Sums* sums) const {
-  const std::byte* start = strip_at(strip);
-  for (size_t token = 0; token < inputs.size(); ++token) {
-    for (size_t row = 0; row < kStripRows; ++row)
-      sums[token][row] = reinterpret_cast<const float*>(start)[row] * lengths[token];
-  }
-  kernels_->screen({start + kHeaderBytes, nullptr, blocks_, inputs.data(), inputs.size(), sums});
+void PackedMatrix::screen(size_t strip, Rows inputs, std::span<const float> energies, Sums* sums) const {
+  const StripProduct product = start_product(order_.index_of({0, strip}), inputs, sums);
+  kernels_->screen(product);
+  for (size_t token = 0; token < inputs.size(); ++token)
+    kernels_->add_margins(product.strip, blocks_, &energies[token * blocks_], sums[token]);
 }
 
 }  // namespace tetrad::cpu

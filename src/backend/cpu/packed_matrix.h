@@ -42,17 +42,18 @@ class PackedMatrix {
 
   // sums[token] = bias + one strip's product with inputs[token].
   void multiply(size_t expert, size_t strip, Rows inputs, Sums* sums) const;
-  // Of the head: a bound above each of those sums. `lengths` are the Euclidean ones of the inputs.
-  void screen(size_t strip, Rows inputs, std::span<const float> lengths, Sums* sums) const;
+  // Of the head: a bound above each of those sums. `energies` is [token][block], the inputs' sums of squares.
+  void screen(size_t strip, Rows inputs, std::span<const float> energies, Sums* sums) const;
 
  private:
   enum class Form { mxfp4, int8, fine_int8, split };
 
-  // A float for each row lies before a strip's panels: its bias or, in the head, its margin for an input of length 1.
-  static constexpr size_t kHeaderBytes = sizeof(Sums);
+  // A strip's bias, in float32, lies before its panels.
+  static constexpr size_t kBiasBytes = sizeof(Sums);
   size_t strips_per_part() const;
   std::byte* strip_at(size_t index) const { return region_.data() + index * strip_bytes(); }
   std::byte* low_strip_at(size_t index) const { return strip_at(order_.size()) + index * low_strip_bytes(); }
+  StripProduct start_product(size_t index, Rows inputs, Sums* sums) const;
   template <class Block>
   void pack_rows(DType type, size_t expert, size_t first_strip, size_t count) const;
   void pack_panel(const Mxfp4Block* stored, size_t index, size_t panel) const;

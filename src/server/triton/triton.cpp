@@ -70,6 +70,7 @@ Conversation read_conversation(const Call& call, const Json& fields) {
 std::string start(Call& call, const Json& fields) {
   Ask ask(call.service);
   ask.read_options(fields);
+  if (fields["n"].number_or(1) != 1) fields["n"].reject("1; send a request for each answer");
   if (is_chat(fields)) {
     ask.conversation = read_conversation(call, fields);
     call.start(std::move(ask));

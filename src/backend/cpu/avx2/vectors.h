@@ -14,6 +14,7 @@ struct Avx2Vectors {
   using Floats = float __attribute__((vector_size(32)));
   using Ints = int32_t __attribute__((vector_size(32)));
   using Words = uint32_t __attribute__((vector_size(32)));
+  using Longs = uint64_t __attribute__((vector_size(32)));
   static constexpr size_t kRegisters = 16;
   static size_t stream_tokens() { return 12; }
 

@@ -11,6 +11,7 @@ struct Avx512 {
   using Floats = float __attribute__((vector_size(64)));
   using Ints = int32_t __attribute__((vector_size(64)));
   using Words = uint32_t __attribute__((vector_size(64)));
+  using Longs = uint64_t __attribute__((vector_size(64)));
   static constexpr size_t kRegisters = 32;
   static constexpr int kQuadOffset = 128;
   // GCC 12 warns about its own headers for the forms without a mask.

@@ -153,6 +153,7 @@ class Attention {
     }
 
    private:
+    static constexpr size_t kGroupBytes = kKvGroup * sizeof(uint32_t);
     // The keys, or the columns of the values, whose totals fit the registers.
     static constexpr size_t kAtOnce = V::kRegisters == 32 || Width == 1 ? kKvGroup : kKvGroup / 2;
 
@@ -167,14 +168,17 @@ class Attention {
     template <class Finish>
     [[gnu::always_inline]] void multiply(const Words* vectors, size_t stride, size_t depth, const std::byte* page,
                                          size_t offset, size_t count, const Finish& finish) const {
-      constexpr size_t kGroupBytes = kKvGroup * sizeof(uint32_t);
+      if constexpr (Width == 1 && kLanes > 4) {
+        if (all_.rows_ - first_row_ <= kLanes / 2 && count % (2 * kKvGroup) == 0)
+          return multiply_doubled(vectors, depth, page, offset, count, finish);
+      }
       for (size_t first = 0; first < count; first += kAtOnce) {
         const size_t at = offset + first / kKvGroup * depth * kGroupBytes + first % kKvGroup * sizeof(uint32_t);
         const std::byte* pairs = page + at;
         const std::byte* upcoming = upcoming_ + at;
         Words totals[kAtOnce][Width] = {};
         for (size_t k = 0; k < depth; k += 2) {
-          __builtin_prefetch(upcoming + k * kGroupBytes, 0, 2);
+          __builtin_prefetch(upcoming + k * kGroupBytes, 0, 3);
 #pragma GCC unroll 2
           for (size_t step = k; step != k + 2; ++step) {
 #pragma GCC unroll 8
@@ -190,6 +194,31 @@ class Attention {
         for (size_t n = 0; n < kAtOnce; ++n) {
 #pragma GCC unroll 3
           for (size_t v = 0; v < Width; ++v) finish(first + n, v, V::from_signed(totals[n][v]));
+        }
+      }
+    }
+
+    // The same for rows that fill only half a vector, as in decoding: each takes two lanes, and two keys at a time.
+    template <class Finish>
+    [[gnu::always_inline]] void multiply_doubled(const Words* vector, size_t depth, const std::byte* page,
+                                                 size_t offset, size_t count, const Finish& finish) const {
+      for (size_t first = 0; first < count; first += 2 * kKvGroup) {
+        const size_t at = offset + first / kKvGroup * depth * kGroupBytes;
+        Words totals[kKvGroup] = {};
+        for (size_t k = 0; k < depth; ++k) {
+          __builtin_prefetch(upcoming_ + at + 2 * k * kGroupBytes, 0, 3);
+          const Words doubled = V::template permute<[](size_t lane) { return lane / 2; }>(vector[k]);
+#pragma GCC unroll 8
+          for (size_t n = 0; n < kKvGroup; ++n) {
+            const std::byte* pairs = page + at + (n / 4 * depth + k) * kGroupBytes + n % 4 * sizeof(uint64_t);
+            totals[n] = V::add_pairs(totals[n], doubled, V::splat_two_words(pairs));
+          }
+        }
+#pragma GCC unroll 8
+        for (size_t n = 0; n < kKvGroup; ++n) {
+          const Floats both = V::from_signed(totals[n]);
+          finish(first + 2 * n, 0, V::template permute<[](size_t lane) { return 2 * lane % kLanes; }>(both));
+          finish(first + 2 * n + 1, 0, V::template permute<[](size_t lane) { return 2 * lane % kLanes + 1; }>(both));
         }
       }
     }

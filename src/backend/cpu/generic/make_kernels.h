@@ -4,6 +4,7 @@
 #include "backend/cpu/generic/codes.h"
 #include "backend/cpu/generic/dots.h"
 #include "backend/cpu/generic/product.h"
+#include "backend/cpu/generic/screen.h"
 
 namespace tetrad::cpu {
 
@@ -22,6 +23,7 @@ constexpr Kernels make_kernels(const char* name, size_t screen_tokens) {
           .fine_int8 = make_matrix_kernels<Int8Codes<Isa>, FineDot>(),
           .head = make_matrix_kernels<HeadCodes<Isa, true>, FineDot>(),
           .screen = Product<HeadCodes<Isa, false>, FineDot>::multiply,
+          .add_margins = add_screen_margins<Isa>,
           .screen_tokens = screen_tokens,
           .dot = Row::dot,
           .rms_norm = Row::rms_norm,

@@ -3,16 +3,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 // Kernels are written once, on the compiler's vector types, and compiled for each instruction set. `Isa` has
 //   Floats, Ints, Words          vectors of float, int32_t and uint32_t with the same number of lanes, at most 16
+//   Longs                        of uint64_t, of the same size
 //   kRegisters                   how many of those the processor holds
 //   stream_tokens()              up to this many, unpacking weights is not worth a pass of its own
 //   multiply_add(a, b, c)        a * b + c, fused or not, but the same wherever it is used
-//   add_pairs(total, a, b)       adds the two products of signed 16-bit numbers in each lane; b is a splat
-//   look_up(table, nibbles)      for each byte, one of 16
-//   from_halves(pointer), from_bytes(pointer), and for a PairDot, high_bytes(pairs)
-//   unknown(vector)              the vector, of which the compiler may then assume nothing
+//   add_pairs(total, a, b)       adds the two products of signed 16-bit numbers in each lane; with four lanes, b is a
+//   splat look_up(table, nibbles)      for each byte, one of 16 from_halves(pointer), from_bytes(pointer), and for a
+//   PairDot, high_bytes(pairs) unknown(vector)              the vector, of which the compiler may then assume nothing
 // Each `Isa` lives in an unnamed namespace, which keeps one set's instantiations from the others.
 namespace tetrad::cpu {
 
@@ -31,6 +32,19 @@ struct VectorMath : Isa {
     uint32_t word = 0;
     std::memcpy(&word, from, sizeof word);
     return word + Words{};
+  }
+  static Words splat_two_words(const void* from) {
+    uint64_t words = 0;
+    std::memcpy(&words, from, sizeof words);
+    return reinterpret_cast<Words>(words + typename Isa::Longs{});
+  }
+  // Lane i of the result is lane `Source(i)` of the vector.
+  template <auto Source, class Vector>
+  static Vector permute(Vector vector) {
+    return [&]<size_t... Lane>(std::index_sequence<Lane...>) {
+      return __builtin_shufflevector(vector, vector, Source(Lane)...);
+    }
+    (std::make_index_sequence<kLanes>());
   }
   template <class Vector = Floats>
   static Vector load(const void* from) {

@@ -15,6 +15,7 @@ struct NeonVectors {
   using Floats = float __attribute__((vector_size(16)));
   using Ints = int32_t __attribute__((vector_size(16)));
   using Words = uint32_t __attribute__((vector_size(16)));
+  using Longs = uint64_t __attribute__((vector_size(16)));
   static constexpr size_t kRegisters = 32;
   static constexpr int kQuadOffset = 0;
   static size_t stream_tokens() { return 8; }

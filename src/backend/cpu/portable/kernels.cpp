@@ -10,6 +10,7 @@ struct Portable {
   using Floats = float __attribute__((vector_size(16)));
   using Ints = int32_t __attribute__((vector_size(16)));
   using Words = uint32_t __attribute__((vector_size(16)));
+  using Longs = uint64_t __attribute__((vector_size(16)));
   using Bytes = int8_t __attribute__((vector_size(16)));
   static constexpr size_t kRegisters = 16;
   static size_t stream_tokens() { return 0; }
