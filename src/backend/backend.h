@@ -103,7 +103,8 @@ struct BackendOptions {
 struct MemoryUse {
   size_t weights_bytes = 0;
   size_t scratch_bytes = 0;
-  PerPool<size_t> page_bytes;  // of one page in all of a pool's layers
+  PerPool<size_t> page_bytes;      // of one page in all of a pool's layers
+  size_t fixed_scratch_bytes = 0;  // the part of the scratch that does not grow with the tokens in a step
 };
 
 struct OpTime {

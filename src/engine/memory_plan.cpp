@@ -87,9 +87,7 @@ class Planner {
   [[noreturn]] void refuse(size_t context) const {
     const MemoryUse& use = demand_.use;
     const MemoryPlan plan = plan_for(context);
-    // Scratch grows with the tokens in a step, apart from a part that is allowed for here.
-    const size_t fixed_scratch = std::min<size_t>(use.scratch_bytes, size_t{4} << 20);
-    const size_t rest = plan.total_bytes - use.scratch_bytes + fixed_scratch;
+    const size_t rest = plan.total_bytes - use.scratch_bytes + use.fixed_scratch_bytes;
     const size_t chunk = (budget_.size_bytes - std::min(rest, budget_.size_bytes)) /
                          std::max<size_t>(ceil_div(use.scratch_bytes, demand_.max_tokens), 1);
     const size_t longest = longest_that_fits();

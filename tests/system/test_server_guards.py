@@ -317,7 +317,7 @@ def test_bad_settings_are_refused_at_the_start(model, running):
     assert "--port" in refusal("serve", model, "--port", running.port)
     assert "https://" in refusal("serve", model, "--allow-origin", "chat.example.org")
     assert "--kv-tokens" in refusal("serve", model, "--kv-tokens", 100, "--context", 200)
-    assert "--parallel" in refusal("serve", model, env={"TETRAD_PARALLEL": "many"}, status=2)
+    assert "TETRAD_PARALLEL" in refusal("serve", model, env={"TETRAD_PARALLEL": "many"}, status=2)
 
 
 @pytest.mark.parametrize("value", ["", ","])

@@ -360,11 +360,11 @@ class CpuBackend final : public host::HostBackend {
   size_t floats_per_thread_ = 0;
   size_t segment_floats_ = 0;
   std::vector<const PackedMatrix*> matrices_;
-  Workspace& thread_floats_ = make_workspace();
+  Workspace& thread_floats_ = make_workspace(Growth::none);
   Workspace& inputs_ = make_workspace();          // [token], quantised
   Workspace& hidden_ = make_workspace();          // [slot], quantised
   Workspace& expert_results_ = make_workspace();  // [slot][hidden]
-  Workspace& segments_ = make_workspace();
+  Workspace& segments_ = make_workspace(Growth::none);
   cpu::WorkList work_;
   cpu::AttentionWork attention_;
   std::vector<const std::byte*> slot_inputs_;

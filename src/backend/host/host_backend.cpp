@@ -33,6 +33,7 @@ std::vector<OpTime> HostBackend::take_profile() { return std::exchange(profile_,
 Tensor HostBackend::declare_tensor(size_t rows, size_t columns) {
   auto* buffer = make<HostBuffer>();
   buffer->values = scratch_.reserve(rows * columns * sizeof(float));
+  if (rows != max_tokens_) fixed_tensor_bytes_ += rows * columns * sizeof(float);
   return {buffer, rows, columns};
 }
 
@@ -82,8 +83,11 @@ void HostBackend::on_load(size_t parts, size_t size_bytes, std::function<void(si
 }
 
 MemoryUse HostBackend::memory_use() const {
-  MemoryUse use{weights_.size_bytes(), scratch_.size_bytes(), {}};
-  for (const auto& workspace : workspaces_) use.scratch_bytes += workspace->size_bytes_;
+  MemoryUse use{weights_.size_bytes(), scratch_.size_bytes(), {}, fixed_tensor_bytes_};
+  for (const auto& workspace : workspaces_) {
+    use.scratch_bytes += workspace->size_bytes_;
+    if (workspace->growth_ == Growth::none) use.fixed_scratch_bytes += workspace->size_bytes_;
+  }
   for (const HostKvLayer* kv : kv_layers_) {
     (kv->shape.window == 0 ? use.page_bytes.full : use.page_bytes.sliding) += kv->page_bytes();
   }

@@ -44,9 +44,12 @@ class HostBackend : public Backend {
   std::vector<OpTime> take_profile() final;
 
  protected:
+  enum class Growth { none, with_tokens };
+
   // Working memory that ops share. It is as large as the largest need that was declared.
   class Workspace {
    public:
+    explicit Workspace(Growth growth) : growth_(growth) {}
     void need(size_t size_bytes) { size_bytes_ = std::max(size_bytes_, size_bytes); }
     template <class T = std::byte>
     T* data() const {
@@ -55,6 +58,7 @@ class HostBackend : public Backend {
 
    private:
     friend HostBackend;
+    Growth growth_;
     size_t size_bytes_ = 0;
     Arena::Region region_;
   };
@@ -83,7 +87,9 @@ class HostBackend : public Backend {
     resources_.push_back(std::make_unique<T>());
     return static_cast<T*>(resources_.back().get());
   }
-  Workspace& make_workspace() { return *workspaces_.emplace_back(std::make_unique<Workspace>()); }
+  Workspace& make_workspace(Growth growth = Growth::with_tokens) {
+    return *workspaces_.emplace_back(std::make_unique<Workspace>(growth));
+  }
   Arena::Region reserve_weights(size_t size_bytes) { return weights_.reserve(size_bytes); }
   // `load` calls `load_part` for each part below `parts`, on any thread.
   void on_load(size_t parts, size_t size_bytes, std::function<void(size_t)> load_part);
@@ -114,6 +120,7 @@ class HostBackend : public Backend {
   std::vector<NumaNode> nodes_;
   ThreadPool pool_;
   size_t max_tokens_;
+  size_t fixed_tensor_bytes_ = 0;
   Arena weights_;
   Arena scratch_;
   Arena kv_;
