@@ -3,7 +3,7 @@
 //   tetrad_screen MODEL TEXT_FILE POSITIONS
 //
 // Streams go on from pieces of the text. At each position, three samplers choose from the screen and from the full
-// head, and every bound is compared with its logit. It prints a JSON object, and fails if any choice differs.
+// head, and every bound is compared with its logit. It prints a JSON object, and fails if any choice or bound is wrong.
 
 #include <algorithm>
 #include <iostream>
@@ -26,7 +26,7 @@ class Check {
   // Returns the token at temperature 1.
   Token compare(std::span<const float> bounds, std::span<const float> exact, History history) {
     ++positions;
-    for (size_t token = 0; token < exact.size(); ++token) broken_bounds_ += bounds[token] < exact[token] ? 1 : 0;
+    for (size_t token = 0; token < exact.size(); ++token) broken_bounds += bounds[token] < exact[token] ? 1 : 0;
     Token expected = 0;
     for (Case& tried : cases_) {
       std::vector<float> values(bounds.begin(), bounds.end());
@@ -45,7 +45,7 @@ class Check {
   }
 
   JsonObject report() const {
-    JsonObject json{{"positions", positions}, {"different_tokens", different}, {"broken_bounds", broken_bounds_}};
+    JsonObject json{{"positions", positions}, {"different_tokens", different}, {"broken_bounds", broken_bounds}};
     const auto count = static_cast<double>(positions);
     for (const Case& tried : cases_)
       json.add(tried.name, JsonObject{{"rows_rescored", tried.rescored / count}, {"full_heads", tried.full / count}});
@@ -54,6 +54,7 @@ class Check {
 
   size_t positions = 0;
   size_t different = 0;
+  size_t broken_bounds = 0;
 
  private:
   struct Case {
@@ -63,7 +64,6 @@ class Check {
     double full = 0;
   };
 
-  size_t broken_bounds_ = 0;
   std::vector<Case> cases_ = {{"greedy", Sampler({.temperature = 0})},
                               {"top_p", Sampler({.temperature = 0.7, .top_p = 0.9, .seed = 1})},
                               {"temperature_1", Sampler({})}};
@@ -102,10 +102,11 @@ int check_screen(const std::string& model, const std::string& text_file, size_t 
   if (text.size() <= kPromptTokens) fail("the text has only {} tokens; give a longer one", text.size());
   Engine engine(checkpoint, options);
   engine.load();
+  if (!engine.screens(1)) fail("this head is never screened, or these kernels never screen");
   Check check;
   while (check.positions < positions) write_streams(engine, text, check);
   std::cout << check.report().text() << '\n';
-  return check.different == 0 ? 0 : 1;
+  return check.different + check.broken_bounds == 0 ? 0 : 1;
 }
 
 }  // namespace

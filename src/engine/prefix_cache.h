@@ -61,7 +61,7 @@ class PrefixCache {
     std::string partition;  // of a first page
     std::vector<Token> tokens;
 
-    auto operator<=>(const Key&) const = default;
+    auto operator<=>(const Key&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm of clang-tidy 14
   };
   using Queue = std::list<Node*>;  // the next to be evicted first
   struct Node {

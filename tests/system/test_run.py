@@ -205,6 +205,10 @@ def test_speculation_and_the_screen_change_no_answer_of_the_real_smollm2(smollm2
 
 @pytest.mark.heavy
 def test_the_screen_picks_the_full_heads_tokens_of_the_real_smollm2(smollm2):
-    report = json.loads(subprocess.check_output([BINARY + "_screen", smollm2, __file__, "4000"]))
+    result = subprocess.run([BINARY + "_screen", smollm2, __file__, "4000"], capture_output=True, check=False)
+    if "portable kernels" in tetrad("bench", smollm2, "--prompt", 1, "--generate", 0).stdout:
+        pytest.skip("the portable kernels never screen")
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
     assert report | {"positions": 4000, "different_tokens": 0, "broken_bounds": 0} == report
     assert report["temperature_1"]["rows_rescored"] < 0.25

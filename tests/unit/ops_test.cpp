@@ -120,6 +120,19 @@ TEST_P(Ops, AScreenBoundsEveryLogitAndRescoringGivesTheHeadsOwn) {
   EXPECT_EQ(read(ops, logits), expected);
 }
 
+TEST_P(Ops, AHeadThatWasOnceFourBitIsNotScreened) {
+  for (const bool rounded : {false, true}) {
+    std::vector<float> weights = random_floats(size_t{500} * 128, 1, 3);
+    for (size_t i = 0; rounded && i < weights.size(); ++i)
+      weights[i] = i % kBlockColumns == 9 ? -8 : std::clamp(std::round(weights[i]), -8.0F, 7.0F);
+    const auto ops = make_cpu_backend(kOptions, *GetParam());
+    const Linear* head = ops->declare_head(constant_weight(weights, 128));
+    ops->load({});
+    EXPECT_EQ(ops->screens(*head, 1), !rounded && GetParam()->screen_tokens > 0);
+    EXPECT_FALSE(ops->screens(*head, 0));
+  }
+}
+
 TEST_P(Ops, LinearAddTakesColumnsThatAreNotWholeBlocks) {
   const Scenario scenario = [](Backend& ops) {
     const Tensor in = ops.declare_tensor(9, 45);

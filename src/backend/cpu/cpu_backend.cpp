@@ -10,6 +10,7 @@
 #include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/work_list.h"
 #include "backend/host/host_backend.h"
+#include "base/log.h"
 #include "checkpoint/config.h"
 
 namespace tetrad {
@@ -93,7 +94,7 @@ class CpuBackend final : public host::HostBackend {
   }
 
   bool screens(const Linear& head, size_t rows) const override {
-    return rows <= kernels_.screen_tokens && matrix_of(head).low_strip_bytes() > 0;
+    return rows > 0 && rows <= kernels_.screen_tokens && matrix_of(head).can_screen();
   }
 
   void screen_head(Tensor logits, const Normed& in, const Linear& head) override {
@@ -274,6 +275,17 @@ class CpuBackend final : public host::HostBackend {
     }
   }
 
+  void tune() override {
+    for (PackedMatrix* matrix : matrices_) matrix->check_low_nibbles();
+    // The head would mislead: a product reads both its halves, but decoding mostly screens.
+    const auto size_of = [](const PackedMatrix* matrix) {
+      return matrix->low_strip_bytes() > 0 ? 0 : matrix->size_bytes();
+    };
+    if (matrices_.empty() || cpu::fetching_ahead_pays(*std::ranges::max(matrices_, {}, size_of), pool())) return;
+    log(LogLevel::debug, "this processor streams weights faster without software prefetching");
+    for (PackedMatrix* matrix : matrices_) matrix->fetch_ahead(false);
+  }
+
   void declare_input(const PackedMatrix& matrix) {
     inputs_.need(max_tokens() * matrix.input_bytes());
     need_thread_floats(matrix.columns());
@@ -359,7 +371,7 @@ class CpuBackend final : public host::HostBackend {
   size_t int8_matrices_ = 0;
   size_t floats_per_thread_ = 0;
   size_t segment_floats_ = 0;
-  std::vector<const PackedMatrix*> matrices_;
+  std::vector<PackedMatrix*> matrices_;
   Workspace& thread_floats_ = make_workspace(Growth::none);
   Workspace& inputs_ = make_workspace();          // [token], quantised
   Workspace& hidden_ = make_workspace();          // [slot], quantised

@@ -18,8 +18,9 @@ struct StripProduct {
   const std::byte* low_strip;  // of the output head
   size_t blocks;               // in a row
   const std::byte* const* inputs;
-  size_t tokens;
+  size_t tokens;  // at least 1
   float (*sums)[kStripRows];
+  bool fetches_ahead = true;  // where a few tokens stream the weights
 };
 
 // Does nothing but multiply and add, for about a millisecond, and returns how many products that was.

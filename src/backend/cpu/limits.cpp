@@ -51,4 +51,31 @@ double read_bytes_per_second(std::span<const std::byte> memory, ThreadPool& pool
   });
 }
 
+bool fetching_ahead_pays(PackedMatrix matrix, ThreadPool& pool) {
+  constexpr size_t kPairs = 8;
+  constexpr size_t kLeastBytes = size_t{256} << 20;
+  if (matrix.size_bytes() < kLeastBytes) return true;
+  const std::vector<float> zeros(matrix.columns());
+  std::vector<std::byte> blocks(matrix.input_bytes());
+  matrix.kernels().quantize(zeros.data(), zeros.size(), blocks.data());
+  const std::byte* input = blocks.data();
+  const size_t strips = matrix.order().size() / (2 * kPairs);
+  const auto seconds_with = [&](bool ahead, size_t first) {
+    matrix.fetch_ahead(ahead);
+    const Stopwatch stopwatch;
+    pool.run(strips, [&](size_t task, size_t) {
+      const auto [expert, strip] = matrix.order().at(first + task);
+      alignas(64) PackedMatrix::Sums sums;
+      matrix.multiply(expert, strip, {&input, 1}, &sums);
+    });
+    return stopwatch.seconds();
+  };
+  size_t losses = 0;
+  for (size_t pair = 0; pair < kPairs; ++pair) {
+    const double with = seconds_with(true, 2 * pair * strips);
+    losses += seconds_with(false, (2 * pair + 1) * strips) < 0.97 * with ? 1 : 0;
+  }
+  return losses < kPairs * 3 / 4;
+}
+
 }  // namespace tetrad::cpu

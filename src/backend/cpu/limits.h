@@ -2,14 +2,18 @@
 
 #include <span>
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/packed_matrix.h"
 #include "base/thread_pool.h"
 
-// The ceilings of the hardware, on all of a pool's threads. Each is the best of several tries.
+// Measures the hardware, on all of a pool's threads. A rate is the best of several tries.
 namespace tetrad::cpu {
 
 double products_per_second(PeakKernel kernel, ThreadPool& pool);
 
 double read_bytes_per_second(std::span<const std::byte> memory, ThreadPool& pool);
+
+// Software prefetching can double the rate at which weights stream, or lower it, depending on the processor. This
+// times both ways in one pass over a matrix. True also if the matrix is too small to tell.
+bool fetching_ahead_pays(PackedMatrix matrix, ThreadPool& pool);
 
 }  // namespace tetrad::cpu

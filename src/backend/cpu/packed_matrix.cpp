@@ -159,9 +159,32 @@ void PackedMatrix::pack_panel(const Q8Block* stored, size_t index, size_t panel)
   }
 }
 
+void PackedMatrix::check_low_nibbles() {
+  if (form_ != Form::split) return;
+  constexpr size_t kSampledStrips = 32;
+  double count = 0, sum = 0, squares = 0;
+  for (size_t strip = 0; strip < strips(); strip += ceil_div(strips(), kSampledStrips)) {
+    const auto* high = reinterpret_cast<const HighTile*>(strip_at(strip) + kBiasBytes);
+    const auto* low = reinterpret_cast<const LowTile*>(low_strip_at(strip));
+    for (size_t tile = 0; tile < kStripPanels * blocks_; ++tile) {
+      for (size_t row = 0; row < kTileRows; ++row) {
+        if (high[tile].scales[row] == 0) continue;
+        for (const uint8_t byte : low[tile].codes[row % 4][row]) {
+          const double error = (byte & 15) - 7.5;
+          count += 1;
+          sum += error;
+          squares += error * error;
+        }
+      }
+    }
+  }
+  can_screen_ = std::abs(sum) < 0.25 * count && squares < 24 * count;
+}
+
 StripProduct PackedMatrix::start_product(size_t index, Rows inputs, Sums* sums) const {
   for (size_t token = 0; token < inputs.size(); ++token) std::memcpy(sums[token], strip_at(index), kBiasBytes);
-  return {strip_at(index) + kBiasBytes, low_strip_at(index), blocks_, inputs.data(), inputs.size(), sums};
+  return {
+      strip_at(index) + kBiasBytes, low_strip_at(index), blocks_, inputs.data(), inputs.size(), sums, fetches_ahead_};
 }
 
 void PackedMatrix::multiply(size_t expert, size_t strip, Rows inputs, Sums* sums) const {

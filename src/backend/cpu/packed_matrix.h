@@ -27,6 +27,13 @@ class PackedMatrix {
   size_t parts() const;
   void pack(size_t part) const;
 
+  // A screen's margin needs uniform low nibbles, which a head that was once 4-bit lacks. This follows the packing.
+  void check_low_nibbles();
+  bool can_screen() const { return can_screen_; }
+
+  void fetch_ahead(bool on) { fetches_ahead_ = on; }
+
+  const StripOrder& order() const { return order_; }
   size_t rows() const { return rows_; }
   size_t columns() const { return source_.weight->columns(); }
   size_t strips() const { return order_.strips; }
@@ -66,6 +73,8 @@ class PackedMatrix {
   StripOrder order_;
   const Kernels* kernels_ = nullptr;
   Arena::Region region_;
+  bool fetches_ahead_ = true;
+  bool can_screen_ = false;
 };
 
 }  // namespace tetrad::cpu

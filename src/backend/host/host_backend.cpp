@@ -108,6 +108,7 @@ void HostBackend::load(PerPool<size_t> pages) {
     progress.advance(job.part_bytes);
   });
   load_jobs_.clear();
+  tune();
 }
 
 void HostBackend::write(Batch& batch, const BatchLayout& layout) {

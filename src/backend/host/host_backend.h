@@ -96,6 +96,8 @@ class HostBackend : public Backend {
 
   // Called once the weights have their addresses, before any is written.
   virtual void place_weights() {}
+  // And once they are all there.
+  virtual void tune() {}
   std::span<const std::byte> weights_memory() const { return weights_.memory(); }
 
   const std::vector<NumaNode>& nodes() const { return nodes_; }

@@ -237,7 +237,8 @@ class Attention {
       }
       const auto mask = [&](size_t slot, size_t v, Floats seen, float unseen) {
         const auto at = static_cast<int32_t>(slot);
-        return !Masked ? seen : (first_slots[v] <= at) & (last_slots[v] >= at) ? seen : V::splat(unseen);
+        const Ints sees = (first_slots[v] <= at) & (last_slots[v] >= at);
+        return !Masked ? seen : sees ? seen : V::splat(unseen);
       };
 
       Floats scores[Width][kPageTokens];

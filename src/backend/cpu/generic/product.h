@@ -64,10 +64,10 @@ class Product {
     constexpr size_t kTogether = Sums::kHeld && V::kLanes == 16 ? Wide::kPanels : kStripPanels;
     const auto add = [&](Sums & sums, size_t panel, size_t b) __attribute__((always_inline)) {
       const typename Wide::Packed block(product, panel, b);
-      if (group.count == 1) {
-        block.template prefetch<3>(tiles_ahead(b, kAheadTiles, kTogether, product.blocks), 0, 1);
-      } else {
+      if (group.count > 1) {
         block.template prefetch<2>(kStripPanels * product.blocks, group.index, group.count);
+      } else if (product.fetches_ahead) {
+        block.template prefetch<3>(tiles_ahead(b, kAheadTiles, kTogether, product.blocks), 0, 1);
       }
       sums.add(block, b);
     };
