@@ -29,9 +29,9 @@ class Result:
     limits: dict[str, float] = field(default_factory=dict)  # the rates that the hardware would allow
 
 
-def run(command: list[str]) -> tuple[str, int]:
+def run(command: list[str], stderr: int = subprocess.DEVNULL) -> tuple[str, int]:
     """The command's output, and its peak resident memory in bytes."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr) as process:
         assert process.stdout is not None
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
@@ -61,9 +61,8 @@ def run_peer(command: str, work: Work) -> Result:
     """`command` is a llama-bench or, since ik_llama.cpp's has no depth, its llama-sweep-bench, with any flags."""
     base = [*shlex.split(command), "-m", str(work.model), "-t", str(work.threads)]
     if "sweep" in Path(base[0]).name:
-        output, peak = run(
-            [*base, "-c", str(work.depth + work.prompt), "-ub", str(work.prompt), "-n", str(work.generate)]
-        )
+        sizes = ["-c", str(work.depth + work.prompt), "-ub", str(work.prompt), "-n", str(work.generate)]
+        output, peak = run([*base, *sizes], stderr=subprocess.STDOUT)
         # The columns are PP, TG, N_KV, T_PP, S_PP, T_TG and S_TG.
         rows = [re.findall(r"[\d.]+", line) for line in output.splitlines() if re.match(r"\|\s*\d", line)]
         row = next(row for row in rows if int(row[2]) == work.depth)

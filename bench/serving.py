@@ -50,9 +50,11 @@ def serving(command: list[str]) -> Iterator[str]:
         try:
             while not is_healthy(url):
                 if process.poll() is not None:
-                    raise SystemExit(f"this command failed: {' '.join(command)}")
+                    raise SystemExit(f"this command failed: {shlex.join(command)}")
                 time.sleep(0.05)
             yield url
+        except SystemExit as failure:
+            raise SystemExit(f"{command[0]}: {failure}") from None
         finally:
             process.kill()
 
