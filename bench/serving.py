@@ -99,7 +99,7 @@ def add_peers(parser: argparse.ArgumentParser) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Without a peer, one stream is timed.")
-    parser.add_argument("model", help="a GGUF file")
+    parser.add_argument("model", help="a GGUF file or, without a peer, any model that tetrad reads")
     add_peers(parser)
     parser.add_argument("--tetrad", default=TETRAD)
     parser.add_argument("--threads", default="2")
