@@ -3,6 +3,7 @@ project(tetrad VERSION 0.1.0 LANGUAGES CXX)
 
 option(TETRAD_DOWNLOADS "Download models from the Hugging Face Hub (needs libcurl and OpenSSL)" ON)
 option(TETRAD_CUDA "Build the CUDA back end (needs nvcc)" OFF)
+option(TETRAD_MPI "Share a model among ranks (needs MPI)" OFF)
 option(TETRAD_PYTHON "Build the Python package (needs nanobind)" OFF)
 option(TETRAD_TESTS "Build the unit tests (needs GoogleTest)" OFF)
 option(TETRAD_WERROR "Treat warnings as errors" OFF)

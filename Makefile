@@ -7,8 +7,9 @@ TRITON := $(CACHE)/triton
 ARM := qemu-aarch64 -L /usr/aarch64-linux-gnu
 SOURCES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 KIT := build-gpu/kit
-# The build folder, and the GPUs to build for.
-configure = { cuda=$$(tools/cuda-flags.sh $(2)) && cmake -S . -B $(1) -G Ninja --log-level=WARNING $$cuda $(3) $(CMAKE_FLAGS); }
+# The build folder, and whether to build for all GPUs and for MPI, or for what is here.
+configure = { cuda=$$(tools/cuda-flags.sh $(2)) && cmake -S . -B $(1) -G Ninja --log-level=WARNING $$cuda \
+  -DTETRAD_MPI=$(if $(filter all,$(2))$(shell command -v mpicxx),ON,OFF) $(3) $(CMAKE_FLAGS); }
 
 # The default model is so small that it answers best when it takes few chances.
 ifneq ($(origin MODEL),command line)
@@ -31,7 +32,7 @@ export TETRAD_BINARY := $(abspath $(BUILD))/tetrad
 .NOTPARALLEL:
 
 all:
-	@tools/install-packages.sh build
+	@tools/install-packages.sh build $(if $(ALL),mpi)
 	@test -f $(BUILD)/build.ninja -a -z "$(ALL)" || $(call configure,$(BUILD),$(if $(ALL),all,here))
 	@cmake --build $(BUILD) --target tetrad tetrad_shared
 
@@ -43,7 +44,7 @@ run: all
 	else echo "> $(QUESTION)" && $(BUILD)/tetrad run "$(MODEL)" "$(QUESTION)" $(ARGS); fi
 
 unit-tests:
-	@tools/install-packages.sh build test
+	@tools/install-packages.sh build test mpi
 	@$(call configure,$(BUILD),all,-DTETRAD_TESTS=ON)
 	@cmake --build $(BUILD)
 
@@ -77,6 +78,7 @@ test: bindings
 	$(BUILD)/emulated $(BUILD)/tetrad_cuda_tests --gtest_brief=1
 	"$(VENV)/bin/pytest" $(ARGS_PYTEST)
 	tools/isolated.sh TETRAD_BINARY="$(TETRAD_BINARY)" "$(VENV)/bin/pytest" tests/clients
+	tools/isolated.sh TETRAD_BINARY="$(TETRAD_BINARY)" "$(VENV)/bin/pytest" tests/ranks
 
 test-all: test test-packages test-sanitizers test-processors
 
@@ -113,7 +115,7 @@ gpu-check:
 
 gpu-kit:
 	@tools/install-packages.sh kit
-	@$(call configure,build-gpu,all,-DTETRAD_TESTS=ON -DTETRAD_DOWNLOADS=OFF)
+	@$(call configure,build-gpu,all,-DTETRAD_TESTS=ON -DTETRAD_DOWNLOADS=OFF -DTETRAD_MPI=OFF)
 	@cmake --build build-gpu --target tetrad tetrad_cuda_tests
 	@tools/gpu-kit.sh pack $(KIT) build-gpu
 

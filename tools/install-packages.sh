@@ -16,6 +16,7 @@ for group in "$@"; do
     kit) packages="$packages $core $unit_tests" ;;
     wheel) packages="$packages python3 python3-dev python3-venv" ;;
     cuda) packages="$packages python3 python3-venv" ;;
+    mpi) command -v mpicxx >/dev/null || packages="$packages libopenmpi-dev openmpi-bin" ;;
     lint) packages="$packages clang-format clang-tidy" ;;
     emulate) packages="$packages qemu-user g++-aarch64-linux-gnu" ;;
     *) echo "$0: there is no group $group" >&2 && exit 2 ;;

@@ -8,6 +8,7 @@
 
 #include "backend/batch.h"
 #include "backend/choice.h"
+#include "backend/ranks.h"
 #include "base/numa.h"
 #include "checkpoint/weight.h"
 
@@ -95,12 +96,20 @@ struct HeadNorms {
   RmsNorm key;
 };
 
+// The other ranks, for a back end that holds a part of a model.
+struct Peers {
+  size_t count = 0;
+  RankGroup group;
+  Ranks* ranks = nullptr;  // may be null if the back end is only planned
+};
+
 struct BackendOptions {
   size_t threads = 1;
   size_t max_tokens = 1;        // in one step
   std::vector<NumaNode> nodes;  // that share the threads and the weights
   bool keep_floats = false;     // otherwise a back end may round float matrices to 8 bits
   bool narrow_kv = false;       // keys and values in 8 bits
+  Peers peers;
 };
 
 struct MemoryUse {
@@ -179,11 +188,17 @@ class Backend {
   // Times the hardware for a moment, in this much memory. Needs no `load`.
   virtual ExpectedSpeed expected_speed(size_t /*probe_bytes*/) { return {}; }
   virtual void load(PerPool<size_t> pages) = 0;
+  // With peers, once every rank has loaded. It may wait for them.
+  virtual void connect() {}
 
   virtual void write(Batch& batch, const BatchLayout& layout) = 0;
   virtual void write(Tensor out, std::span<const float> values) = 0;
   // Valid until the next op.
   virtual std::span<const float> read(Tensor tensor) = 0;
+
+  // With peers: the residual stream's way from one rank to the next.
+  virtual void send(Tensor /*x*/, size_t /*to*/) {}
+  virtual void receive(Tensor /*x*/, size_t /*from*/) {}
 
   // Whether logits are better left where they are. Only then may the next two be used. Both wait for the work so far.
   virtual bool chooses() const { return false; }
@@ -224,8 +239,8 @@ class Backend {
   virtual void foresee_experts(Routes& /*routes*/, const Normed& /*in*/, const Router& /*router*/,
                                const Mlp& /*experts*/) {}
 
-  // These add to the residual stream. Each ends a product over split columns, so this is where a back end that holds
-  // one share of a model sums across ranks, before the bias.
+  // These add to the residual stream. Each ends a product over split columns, so this is where a group of ranks
+  // sums. The first rank adds its part to the stream, and the others' parts follow in order.
   virtual void linear_add(Tensor x, Tensor in, const Linear& linear) = 0;
   virtual void mlp_add(Tensor x, const RmsNorm& norm, const Mlp& mlp) = 0;
   virtual void experts_add(Tensor x, const RmsNorm& norm, const Routes& routes, const Mlp& experts) = 0;

@@ -20,6 +20,6 @@ std::vector<std::string> device_names() { return {"auto", "cpu", "reference", "c
 
 bool is_gpu(const std::string& device) { return device == "cuda"; }
 
-std::unique_ptr<Gpu> open_gpu(const std::string& /*device*/) { return cuda::open_gpu(); }
+std::unique_ptr<Gpu> open_gpu(const std::string& /*device*/, size_t number) { return cuda::open_gpu(number); }
 
 }  // namespace tetrad

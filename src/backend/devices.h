@@ -15,7 +15,8 @@ std::vector<std::string> device_names();
 
 // Whether a device is a kind of GPU. `open_gpu` takes those, and `make_backend` the others.
 bool is_gpu(const std::string& device);
-// Throws, with the cause and the fix, if there is none that works.
-std::unique_ptr<Gpu> open_gpu(const std::string& device);
+// Throws, with the cause and the fix, if there is none that works. The ranks on one host give their own numbers, and
+// so take its GPUs in turn.
+std::unique_ptr<Gpu> open_gpu(const std::string& device, size_t number);
 
 }  // namespace tetrad

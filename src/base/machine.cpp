@@ -58,7 +58,7 @@ std::vector<fs::path> control_groups(const fs::path& root, std::string_view cont
 
 }  // namespace
 
-MemoryBudget available_memory(const fs::path& root) {
+MemoryBudget available_memory(const fs::path& root, size_t processes) {
   MemoryBudget least{std::numeric_limits<size_t>::max(), ""};
   const auto consider = [&](size_t limit, size_t used, std::string source) {
     const size_t left = limit - std::min(limit, used);
@@ -80,6 +80,10 @@ MemoryBudget available_memory(const fs::path& root) {
       }
     }
   }
+  if (processes > 1 && !least.source.empty()) {
+    least.size_bytes /= processes;
+    least.source = fmt::format("1/{} of {}", processes, least.source);
+  }
   const auto consider_resource = [&](auto resource, std::string_view used_field, std::string_view flag) {
     if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
       consider(limit.rlim_cur, read_field(root / "proc/self/status", used_field).value_or(0) * 1024,
@@ -89,6 +93,12 @@ MemoryBudget available_memory(const fs::path& root) {
   consider_resource(RLIMIT_AS, "VmSize:", "-v");
   consider_resource(RLIMIT_DATA, "VmData:", "-d");
   return least;
+}
+
+size_t peak_memory_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<size_t>(usage.ru_maxrss) * 1024;
 }
 
 void spare_address_space() {

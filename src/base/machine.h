@@ -15,8 +15,12 @@ struct MemoryBudget {
 };
 
 // What this process can still take without swapping or being killed: the least that the machine, its control
-// groups and its resource limits allow. `root` is where /proc and /sys are.
-MemoryBudget available_memory(const fs::path& root = "/");
+// groups and its resource limits allow. `root` is where /proc and /sys are. `processes` that start together take equal
+// shares.
+MemoryBudget available_memory(const fs::path& root = "/", size_t processes = 1);
+
+// The most that this process has held at once.
+size_t peak_memory_bytes();
 
 // Under `ulimit -v`, keeps the allocator from reserving 64 MiB of addresses for each thread, which no plan counts.
 void spare_address_space();

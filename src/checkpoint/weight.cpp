@@ -108,6 +108,7 @@ class Sliced final : public Weight {
         count_(count),
         period_(period) {}
 
+  DType stored_type() const override { return source_->stored_type(); }
   size_t rows_per_read() const override { return source_->rows_per_read(); }
 
   void read(size_t first_row, size_t count, RowBuffer out) const override {
@@ -124,6 +125,35 @@ class Sliced final : public Weight {
   size_t first_;
   size_t count_;
   size_t period_;
+};
+
+class SlicedColumns final : public Weight {
+ public:
+  SlicedColumns(WeightPtr source, size_t first, size_t count, DType type)
+      : Weight(source->rows(), count, type, type == DType::coded ? coding_from(source->coding(), first) : Coding{}),
+        source_(std::move(source)),
+        first_(first) {}
+
+  DType stored_type() const override { return source_->stored_type(); }
+  size_t rows_per_read() const override { return source_->rows_per_read(); }
+
+  void read(size_t first_row, size_t count, RowBuffer out) const override {
+    const size_t width = row_bytes(type(), source_->columns());
+    const auto whole = std::make_unique_for_overwrite<std::byte[]>(count * width);
+    source_->read(first_row, count, {type(), whole.get(), width});
+    for (size_t row = 0; row < count; ++row)
+      convert_row(type(), &whole[row * width + row_bytes(type(), first_)], out.type, out.skip(row).data, columns());
+  }
+
+ private:
+  // Every block knows its scale, so a cut within a group only makes the groups shorter.
+  static Coding coding_from(Coding coding, size_t first) {
+    coding.group_blocks = std::gcd(coding.group_blocks, first / kBlockColumns);
+    return coding;
+  }
+
+  WeightPtr source_;
+  size_t first_;
 };
 
 class Interleaved final : public Weight {
@@ -221,6 +251,13 @@ WeightPtr stack_rows(std::vector<WeightPtr> parts) { return std::make_shared<Sta
 
 WeightPtr slice_rows(WeightPtr source, size_t first, size_t count, size_t period) {
   return std::make_shared<Sliced>(std::move(source), first, count, period);
+}
+
+WeightPtr slice_columns(WeightPtr source, size_t first, size_t count) {
+  const bool whole_blocks =
+      first % kBlockColumns == 0 && (count % kBlockColumns == 0 || first + count == source->columns());
+  const DType type = whole_blocks || is_float(source->type()) ? source->type() : DType::f32;
+  return std::make_shared<SlicedColumns>(std::move(source), first, count, type);
 }
 
 WeightPtr interleave_rows(WeightPtr even, WeightPtr odd) {

@@ -63,6 +63,9 @@ WeightPtr stack_rows(std::vector<WeightPtr> parts);
 // Of each run of `period` rows, `count` from the `first` on.
 WeightPtr slice_rows(WeightPtr source, size_t first, size_t count, size_t period);
 
+// Exact, and in the source's own type unless a cut falls within one of its blocks.
+WeightPtr slice_columns(WeightPtr source, size_t first, size_t count);
+
 // Row 2i is row i of `even`, and row 2i + 1 is row i of `odd`.
 WeightPtr interleave_rows(WeightPtr even, WeightPtr odd);
 

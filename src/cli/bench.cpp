@@ -1,5 +1,3 @@
-#include <sys/resource.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -111,21 +109,17 @@ double median(std::vector<Rates> runs, double Rates::*phase) {
   return (runs[runs.size() / 2].*phase + runs[(runs.size() - 1) / 2].*phase) / 2;
 }
 
-size_t peak_memory_bytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<size_t>(usage.ru_maxrss) * 1024;
-}
-
 }  // namespace
+
+Checkpoint BenchArguments::open(const EngineOptions& options) const {
+  if (synthetic.empty()) return open_model(model, options);
+  const bool from_floats = options.quantize == Quantize::none || options.quantize == Quantize::to_4bit;
+  return synthetic_checkpoint(synthetic_config(synthetic), from_floats ? DType::bf16 : DType::q8_0);
+}
 
 void bench(const BenchArguments& arguments) {
   const bool synthetic = !arguments.synthetic.empty();
-  const bool from_floats =
-      arguments.engine.quantize == Quantize::none || arguments.engine.quantize == Quantize::to_4bit;
-  Checkpoint checkpoint =
-      synthetic ? synthetic_checkpoint(synthetic_config(arguments.synthetic), from_floats ? DType::bf16 : DType::q8_0)
-                : open_model(arguments.model, arguments.engine);
+  Checkpoint checkpoint = arguments.open(arguments.engine);
   checkpoint.gguf.reset();
   const std::string name = synthetic ? "synthetic " + arguments.synthetic : model_name(checkpoint.path);
   const size_t tokens = std::max<size_t>(arguments.depth + arguments.prompt + arguments.generate, 1);
@@ -152,10 +146,11 @@ void bench(const BenchArguments& arguments) {
   const bool has_limits = limits.read_bytes_per_second > 0;
   const double prefill = median(runs, &Rates::prefill);
   const double decode = median(runs, &Rates::decode);
+  const std::vector<size_t> peaks = engine.peak_memory_bytes();
 
   if (arguments.json) {
     JsonObject report{{"model", name},
-                      {"device", engine.backend().describe()},
+                      {"device", engine.describe()},
                       {"threads", engine.threads()},
                       {"prompt", arguments.prompt},
                       {"generate", arguments.generate},
@@ -164,7 +159,8 @@ void bench(const BenchArguments& arguments) {
                       {"load_seconds", load_seconds},
                       {"prefill_tokens_per_second", prefill},
                       {"decode_tokens_per_second", decode},
-                      {"peak_memory_bytes", peak_memory_bytes()}};
+                      {"peak_memory_bytes", std::ranges::max(peaks)}};
+    if (peaks.size() > 1) report.add("rank_peak_memory_bytes", JsonArray(peaks.begin(), peaks.end()));
     if (last.expert_hit_rate)
       report.add("expert_hit_rate", *last.expert_hit_rate).add("disk_bytes_per_token", last.disk_bytes_per_token);
     if (has_limits)
@@ -174,8 +170,7 @@ void bench(const BenchArguments& arguments) {
       report.add("prefill_ops", profile_json(last.prefill_ops)).add("decode_ops", profile_json(last.decode_ops));
     return print(report.text() + "\n");
   }
-  print(fmt::format("model    {}\ndevice   {}\nload     {:.2f} s\n", printable(name), engine.backend().describe(),
-                    load_seconds));
+  print(fmt::format("model    {}\ndevice   {}\nload     {:.2f} s\n", printable(name), engine.describe(), load_seconds));
   const auto print_rate = [&](std::string_view phase, double rate, size_t count, size_t depth) {
     if (count > 0)
       print(
@@ -183,7 +178,8 @@ void bench(const BenchArguments& arguments) {
   };
   print_rate("prefill", prefill, arguments.prompt, arguments.depth);
   print_rate("decode", decode, arguments.generate, arguments.depth + arguments.prompt);
-  print(fmt::format("memory   {} at the peak\n", format_bytes(peak_memory_bytes())));
+  print(fmt::format("memory   {} at the peak{}\n", format_bytes(std::ranges::max(peaks)),
+                    peaks.size() > 1 ? ", on the rank that took most" : ""));
   if (last.expert_hit_rate) {
     print(fmt::format("experts  {:.1f}% were in memory while decoding; {} a token came from disk\n",
                       100 * *last.expert_hit_rate, format_bytes(static_cast<size_t>(last.disk_bytes_per_token))));

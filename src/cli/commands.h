@@ -51,6 +51,7 @@ struct RunArguments : AnswerArguments {
   std::optional<std::string> tools;
   std::optional<std::string> tool_choice;
   std::optional<std::string> schema;
+  bool chat = false;
   bool strict = false;
   bool json = false;
   bool raw = false;
@@ -106,6 +107,8 @@ struct BenchArguments {
   bool profile = false;
   bool json = false;
   EngineOptions engine;
+
+  Checkpoint open(const EngineOptions& options) const;
 };
 void bench(const BenchArguments& arguments);
 

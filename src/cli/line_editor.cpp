@@ -37,6 +37,7 @@ struct LineEditor::Library {
       settings.c_cc[VINTR] = _POSIX_VDISABLE;
       tcsetattr(STDIN_FILENO, TCSANOW, &settings);
     }
+    if (isatty(STDIN_FILENO) == 0) std::fputs(prompt.c_str(), stderr);  // libedit shows none then
     int count = 0;
     const char* line = el_gets(editor.get(), &count);
     if (line == nullptr || interrupted) {

@@ -5,6 +5,8 @@
 #include "base/log.h"
 #include "checkpoint/synthetic.h"
 #include "cli/flags.h"
+#include "cli/launch.h"
+#include "engine/open_model.h"
 
 namespace tetrad::cli {
 namespace {
@@ -74,12 +76,35 @@ class CommandLine {
     return command;
   }
 
+  void add_rank_options(CLI::App& command, Parallelism& parallel) {
+    const auto add = [&](const char* flag, auto& target, auto least, auto most, const std::string& help) {
+      add_number(command, flag, target, least, most, help)
+          ->group("One model on several ranks (start them with mpirun)");
+    };
+    add("--tensor-parallel", parallel.tensor, size_t{1}, kMaxRanks, "Share each layer among N ranks");
+    add("--pipeline-parallel", parallel.pipeline, size_t{1}, kMaxRanks, "Share out the layers among N stages");
+    add("--pipeline-rounds", parallel.rounds, size_t{1}, kMaxLayers,
+        fmt::format("On CPUs, a step passes each stage up to N times; fewer suit a slow network. Default: {}",
+                    kDefaultRounds));
+    add("--rank-timeout", rank_timeout_seconds_, 1.0, 86400.0,
+        "End the job if a rank is silent for X seconds. Default: 60");
+  }
+
+  template <class Arguments>
+  void on_ranks(void (*command)(const Arguments&), Arguments& arguments, OpenCheckpoint open = {}) const {
+    if (!open) open = [&](const EngineOptions& options) { return open_model(arguments.model, options); };
+    run_on_ranks(arguments.engine, rank_timeout_seconds_, open, [&] { command(arguments); });
+  }
+
   void add_run() {
     CLI::App& command = add_command("run", "Answer a prompt, or chat",
-                                    "tetrad run gpt-oss-20b \"Why is the sky blue?\"", [&] { run(run_); });
+                                    "tetrad run gpt-oss-20b \"Why is the sky blue?\"", [&] { on_ranks(run, run_); });
     add_model(command, run_.model)->required();
-    add_text(command, "PROMPT", run_.prompt, "Default: the standard input, or a chat if that is a terminal")
-        ->type_name("");
+    CLI::Option* prompt =
+        add_text(command, "PROMPT", run_.prompt, "Default: the standard input, or a chat if that is a terminal")
+            ->type_name("");
+    command.add_flag("--chat", run_.chat, "Chat although the standard input is no terminal, as under mpirun")
+        ->excludes(prompt);
     CLI::Option* raw = command.add_flag("--raw", run_.raw,
                                         "Continue the prompt as it is, control tokens included, with no chat format");
     add_text(command, "--tools", run_.tools, "A JSON list of the tools that the model may call")
@@ -95,12 +120,13 @@ class CommandLine {
     add_number<size_t>(command, "--logprobs", run_.logprobs, 0, 100,
                        "Log each token's log-probability and the N likeliest, as JSON lines");
     add_answer_options(command, run_);
+    add_rank_options(command, run_.engine.parallel);
     for (const char* flag : {"--system", "--effort", "--thinking-budget"}) command.get_option(flag)->excludes(raw);
   }
 
   void add_serve() {
     CLI::App& command = add_command("serve", "Answer OpenAI, Anthropic, Ollama and Triton clients over HTTP",
-                                    "tetrad serve gpt-oss-20b --port 8080", [&] { serve(serve_); });
+                                    "tetrad serve gpt-oss-20b --port 8080", [&] { on_ranks(serve, serve_); });
     server::ServerOptions& options = serve_.server;
     const auto add_list = [&](const char* flag, std::vector<std::string>& target, const char* type, const char* help) {
       command.add_option(flag, target, help)->type_name(type)->delimiter(',')->allow_extra_args(false);
@@ -129,6 +155,7 @@ class CommandLine {
     add_number(command, "--idle-unload", options.idle_unload_seconds, 0.0, 1e9,
                "Give the model's memory back after X seconds without a request. Default: never");
     add_answer_options(command, serve_);
+    add_rank_options(command, serve_.engine.parallel);
     for (CLI::Option* option : command.get_options()) {
       // Kubernetes gives every pod a TETRAD_PORT of its own if there is a service named tetrad.
       const std::string variable = variable_of(*option);
@@ -139,8 +166,9 @@ class CommandLine {
   }
 
   void add_batch() {
-    CLI::App& command = add_command("batch", "Answer a file of requests or prompts, and resume where a run stopped",
-                                    "tetrad batch gpt-oss-20b in.jsonl --out out.jsonl", [&] { batch(batch_); });
+    CLI::App& command =
+        add_command("batch", "Answer a file of requests or prompts, and resume where a run stopped",
+                    "tetrad batch gpt-oss-20b in.jsonl --out out.jsonl", [&] { on_ranks(batch, batch_); });
     add_model(command, batch_.model)->required();
     command.add_option("IN", batch_.input, "OpenAI's batch lines, prompts as JSON lines, or a prompt on each line")
         ->required()
@@ -156,6 +184,7 @@ class CommandLine {
     add_number<size_t>(command, "--kv-tokens", batch_.engine.kv_tokens, 1, size_t{1} << 32,
                        "The KV cache of all rows together. Default: by the memory");
     add_answer_options(command, batch_);
+    add_rank_options(command, batch_.engine.parallel);
   }
 
   void add_models() {
@@ -168,21 +197,26 @@ class CommandLine {
   }
 
   void add_plan() {
-    CLI::App& command = add_command("plan", "Show the memory that a model needs, what fits, and the speed to expect",
-                                    "tetrad plan gpt-oss-20b --memory 8G", [&] { plan(plan_); });
+    CLI::App& command = add_command(
+        "plan", "Show the memory that a model needs, what fits, and the speed to expect",
+        "tetrad plan gpt-oss-20b --memory 8G", [&] {
+          if (!is_launched()) return plan(plan_);
+          on_ranks(plan, plan_, [&](const EngineOptions& options) { return open_model_headers(plan_.model, options); });
+        });
     add_model(command, plan_.model)->required();
     add_number<size_t>(command, "--parallel", plan_.parallel, 1, 1024,
                        "Plan for `serve` with this many answers at once. Default: for `run`");
     add_number<size_t>(command, "--kv-tokens", plan_.engine.kv_tokens, 1, size_t{1} << 32, "As for `serve`");
     command.add_flag("--json", plan_.json, "Print one JSON object");
     add_engine_options(command, plan_.engine);
+    add_rank_options(command, plan_.engine.parallel);
   }
 
   void add_bench() {
     CLI::App& command =
         add_command("bench", "Measure prefill and decode speed", "tetrad bench --synthetic gpt-oss-20b", [&] {
           if (bench_.model.empty() && bench_.synthetic.empty()) throw CLI::RequiredError("MODEL or --synthetic");
-          bench(bench_);
+          on_ranks(bench, bench_, [&](const EngineOptions& options) { return bench_.open(options); });
         });
     CLI::Option* model = add_model(command, bench_.model);
     command
@@ -200,6 +234,7 @@ class CommandLine {
     command.add_flag("--json", bench_.json, "Print one JSON object");
     add_screen_switch(command, bench_.engine);
     add_engine_options(command, bench_.engine);
+    add_rank_options(command, bench_.engine.parallel);
   }
 
   void add_eval() {
@@ -244,9 +279,9 @@ class CommandLine {
   }
 
   void add_logits() {
-    CLI::App& command =
-        add_command("logits", "Write a model's logits for given tokens",
-                    "tetrad logits MODEL --tokens ids.json --prefill 100 --out logits.npy", [&] { logits(logits_); });
+    CLI::App& command = add_command("logits", "Write a model's logits for given tokens",
+                                    "tetrad logits MODEL --tokens ids.json --prefill 100 --out logits.npy",
+                                    [&] { on_ranks(logits, logits_); });
     add_model(command, logits_.model)->required();
     command.add_option("--tokens", logits_.tokens, "A JSON array of token ids")->required()->type_name("FILE");
     add_number<size_t>(command, "--prefill", logits_.prefill, 1, kMaxContext,
@@ -255,6 +290,7 @@ class CommandLine {
         ->required()
         ->type_name("FILE");
     add_engine_options(command, logits_.engine);
+    add_rank_options(command, logits_.engine.parallel);
   }
 
   void add_tokenize() {
@@ -280,6 +316,7 @@ class CommandLine {
   }
 
   CLI::App app_{"Runs gpt-oss, Seed-OSS and small dense models.", "tetrad"};
+  double rank_timeout_seconds_ = 60;
   RunArguments run_;
   ServeArguments serve_;
   BatchArguments batch_;

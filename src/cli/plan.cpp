@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/json_writer.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -27,6 +28,7 @@ struct Outlook {
   ExpectedSpeed speed;
   double disk_bytes_per_token = 0;
   size_t program_bytes = 0;
+  std::span<const RankPlan> ranks;
 
   size_t peak_bytes() const { return plan.total_bytes - plan.headroom_bytes + program_bytes; }
 };
@@ -34,7 +36,7 @@ struct Outlook {
 // The code, the threads' stacks, and the tokenizer and masks, which grow with the vocabulary.
 size_t program_bytes(const ModelConfig& config) { return (size_t{16} << 20) + 112 * config.vocabulary; }
 
-Outlook look_ahead(Engine& engine, const ModelConfig& config) {
+Outlook look_ahead(Engine& engine, const ModelConfig& config, const Parallelism& parallel) {
   const MemoryUse use = engine.backend().memory_use();
   Outlook outlook{.plan = engine.plan(),
                   .split = engine.placement().split,
@@ -45,11 +47,16 @@ Outlook look_ahead(Engine& engine, const ModelConfig& config) {
                   .kv_bytes_per_token = use.page_bytes.full / kPageTokens,
                   .gpu_kv_bytes_per_token = engine.backend().device_memory_use().page_bytes.full / kPageTokens,
                   .speed = engine.backend().expected_speed(std::min(kProbeBytes, engine.plan().weights_bytes)),
-                  .program_bytes = std::min(program_bytes(config), engine.plan().headroom_bytes)};
+                  .program_bytes = std::min(program_bytes(config), engine.plan().headroom_bytes),
+                  .ranks = engine.rank_plans()};
+  // The stages of a pipeline take a prompt side by side, and a single token in turn.
+  outlook.speed.decode /= static_cast<double>(parallel.pipeline);
   if (outlook.plan.expert_slots == 0 || outlook.speed.decode == 0) return outlook;
   // As if every expert were equally likely. A prompt's reads overlap with its products, and a token's mostly do not.
   const double missing =
-      std::max(1 - static_cast<double>(outlook.plan.expert_slots) / static_cast<double>(outlook.experts), 0.0);
+      std::max(1 - static_cast<double>(outlook.plan.expert_slots) /
+                       static_cast<double>(outlook.ranks.empty() ? outlook.experts : outlook.host_experts),
+               0.0);
   outlook.disk_bytes_per_token =
       missing * static_cast<double>(config.layers * config.experts_per_token * use.expert_disk_bytes);
   const double pass_seconds =
@@ -71,6 +78,49 @@ JsonObject gpu_as_json(const DevicePlan& device, const Split& split) {
           {"cpu_expert_layers", split.host_expert_layers}};
 }
 
+size_t layers_of(const RankPlan& rank) {
+  size_t layers = 0;
+  for (const Range run : rank.runs) layers += run.size();
+  return layers;
+}
+
+// The memory that holds a rank's part.
+DevicePlan memory_of(const RankPlan& rank) {
+  const MemoryPlan& plan = rank.plan;
+  return plan.device.value_or(
+      DevicePlan{plan.weights_bytes, plan.scratch_bytes, plan.kv_bytes, plan.total_bytes, plan.budget});
+}
+
+JsonArray ranks_as_json(std::span<const RankPlan> ranks) {
+  JsonArray list;
+  for (const RankPlan& rank : ranks) {
+    const DevicePlan memory = memory_of(rank);
+    list.emplace_back(JsonObject{{"name", rank.name},
+                                 {"device", rank.device},
+                                 {"layers", layers_of(rank)},
+                                 {"weights_bytes", memory.weights_bytes},
+                                 {"kv_cache_bytes", memory.kv_bytes},
+                                 {"scratch_bytes", memory.scratch_bytes},
+                                 {"total_bytes", memory.total_bytes},
+                                 {"available_bytes", memory.budget.size_bytes},
+                                 {"expert_streaming", rank.plan.expert_slots > 0}});
+  }
+  return list;
+}
+
+std::string ranks_as_table(std::span<const RankPlan> ranks) {
+  constexpr std::string_view kRow = "{:>6}{:>11}{:>11}{:>11}{:>11}  {}{}\n";
+  std::string table =
+      fmt::format("{:>6}{:>11}{:>11}{:>11}{:>11}\n", "layers", "weights", "KV cache", "total", "at hand");
+  for (const RankPlan& rank : ranks) {
+    const DevicePlan memory = memory_of(rank);
+    table += fmt::format(kRow, layers_of(rank), format_bytes(memory.weights_bytes), format_bytes(memory.kv_bytes),
+                         format_bytes(memory.total_bytes), format_bytes(memory.budget.size_bytes), printable(rank.name),
+                         rank.plan.expert_slots > 0 ? ", which streams its experts" : "");
+  }
+  return table;
+}
+
 JsonObject as_json(const Outlook& outlook) {
   const MemoryPlan& plan = outlook.plan;
   const size_t streamed = plan.expert_slots > 0 ? outlook.host_experts - plan.expert_slots : 0;
@@ -90,6 +140,7 @@ JsonObject as_json(const Outlook& outlook) {
                     {"expert_streaming", plan.expert_slots > 0},
                     {"prefill_chunk", outlook.chunk}};
   if (plan.device) report.add("gpu", gpu_as_json(*plan.device, outlook.split));
+  if (!outlook.ranks.empty()) report.add("ranks", ranks_as_json(outlook.ranks));
   if (outlook.speed.decode > 0)
     report.add("prefill_tokens_per_second", outlook.speed.prefill)
         .add("decode_tokens_per_second", outlook.speed.decode);
@@ -98,7 +149,7 @@ JsonObject as_json(const Outlook& outlook) {
 
 std::string as_table(const Outlook& outlook) {
   const MemoryPlan& plan = outlook.plan;
-  std::string table;
+  std::string table = outlook.ranks.empty() ? "" : ranks_as_table(outlook.ranks) + "rank 0 in full:\n";
   const auto add = [&](std::string_view name, size_t size_bytes, const std::string& note) {
     table += fmt::format("{:<10}{:>10}{}{}\n", name, format_bytes(size_bytes), note.empty() ? "" : "  ", note);
   };
@@ -136,8 +187,9 @@ std::string as_table(const Outlook& outlook) {
   table += fmt::format("context   {} tokens; the longest that fits is {}, and the model allows {}\n", plan.context,
                        plan.longest_context, outlook.model_context);
   if (outlook.speed.decode == 0) return table;
-  table += fmt::format("speed     about {:.0f} tok/s of prompt and {:.1f} tok/s of answer, in a short context\n",
-                       outlook.speed.prefill, outlook.speed.decode);
+  table += fmt::format("speed     about {:.0f} tok/s of prompt and {:.1f} tok/s of answer, in a short context{}\n",
+                       outlook.speed.prefill, outlook.speed.decode,
+                       outlook.ranks.empty() ? "" : ", less the ranks' waits for each other");
   if (plan.expert_slots == 0) return table;
   return table + fmt::format("          if the disk reads {:.0f} GB/s; a token needs up to {} from it\n",
                              kAssumedDiskBytesPerSecond / 1e9,
@@ -153,8 +205,10 @@ void plan(const PlanArguments& arguments) {
   checkpoint.gguf.reset();
   Engine engine(checkpoint, options);
   engine.announce();
-  const Outlook outlook = look_ahead(engine, checkpoint.config);
-  const std::string device = engine.backend().describe();
+  if (options.parallel.ranks() > 1 && options.ranks == nullptr)
+    log_line(LogLevel::info, "each rank is planned as if it had this machine to itself; under mpirun, on its own host");
+  const Outlook outlook = look_ahead(engine, checkpoint.config, options.parallel);
+  const std::string device = engine.describe();
   if (arguments.json) return print(as_json(outlook).add("model", arguments.model).add("device", device).text() + "\n");
   print(fmt::format("model     {}\ndevice    {}\n{}", printable(arguments.model), device, as_table(outlook)));
 }

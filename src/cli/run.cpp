@@ -207,7 +207,10 @@ void run(const RunArguments& arguments) {
         "the standard input is not read when there is a PROMPT; put the whole prompt in one or the other");
   }
   if (arguments.prompt) return session.answer_once(*arguments.prompt);
-  if (isatty(STDIN_FILENO) != 0) return session.chat();
+  if (arguments.chat || isatty(STDIN_FILENO) != 0) return session.chat();
+  // mpirun puts a pipe between rank 0 and the terminal.
+  if (arguments.engine.ranks != nullptr)
+    log_line(LogLevel::info, "reading the prompt from the standard input, to its end; pass --chat for a chat");
   const std::string input = read_stream(stdin, "the standard input", kMaxTextBytes);
   const std::string_view text = without_bom(input);
   if (trim(text).empty()) fail("there is no prompt; give one after the model, or on the standard input");

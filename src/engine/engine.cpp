@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -18,6 +19,8 @@ Engine::Engine(Checkpoint& checkpoint, const EngineOptions& options)
       screen_(options.screen),
       context_given_(options.context.has_value()),
       placement_(place_model(checkpoint, options)),
+      rank_plans_(options.parallel.ranks() > 1 ? plan_ranks(checkpoint, options, placement_) : std::vector<RankPlan>()),
+      leader_(options.ranks != nullptr ? std::make_unique<Leader>(placement_, config_, options, rank_plans_) : nullptr),
       cache_(plan().pages, config_.window) {
   log(LogLevel::debug, "model: {}: {}, {} layers of width {}, {} heads on {} KV heads of {}, {} experts, vocabulary {}",
       checkpoint.path.string(), config_.architecture, config_.layers, config_.hidden, config_.heads, config_.kv_heads,
@@ -31,6 +34,19 @@ Engine::Engine(Checkpoint& checkpoint, const EngineOptions& options)
         format_bytes(device->weights_bytes), format_bytes(device->scratch_bytes), format_bytes(device->kv_bytes),
         format_bytes(device->budget.size_bytes));
   }
+  for (const RankPlan& rank : rank_plans_) {
+    log(LogLevel::debug, "{}: {}; {} of memory", rank.name, rank.device,
+        format_bytes(rank.plan.device ? rank.plan.device->total_bytes : rank.plan.total_bytes));
+  }
+}
+
+std::string Engine::describe() const {
+  return rank_plans_.empty() ? backend_.describe()
+                             : fmt::format("{} ranks; rank 0 has {}", rank_plans_.size(), backend_.describe());
+}
+
+std::vector<size_t> Engine::peak_memory_bytes() {
+  return leader_ ? leader_->peak_memory_bytes() : std::vector{tetrad::peak_memory_bytes()};
 }
 
 void Engine::announce() const {
@@ -38,8 +54,7 @@ void Engine::announce() const {
 }
 
 SchedulerLimits Engine::limits() const {
-  SchedulerLimits limits{context(),        vocabulary(),          config_.layers,
-                         plan().sequences, backend_.max_tokens(), draft_tokens_};
+  SchedulerLimits limits{context(), vocabulary(), config_.layers, plan().sequences, step_tokens(), draft_tokens_};
   if (uses_gpu() && !placement_.split.is_split())
     limits.first_guess = {.decode_step_seconds = 0.01, .prompt_token_seconds = 1e-4};
   return limits;
@@ -48,19 +63,59 @@ SchedulerLimits Engine::limits() const {
 void Engine::load() {
   const Stopwatch stopwatch;
   announce();
-  if (plan().expert_slots > 0) {
-    log(LogLevel::info,
-        "expert streaming is on: {} of the {} experts fit in memory, and the others are read from disk "
-        "when needed, which is slower; the answers are the same",
-        plan().expert_slots, placement_.host_experts);
-    backend_.stream_experts(plan().expert_slots);
-  }
-  backend_.load(plan().pages);
+  assert(leader_ || rank_plans_.empty());
+  leader_ ? leader_->load() : placement_.load(plan().pages);
   log(LogLevel::debug, "loaded in {:.2f} s", stopwatch.seconds());
 }
 
 std::string Engine::arithmetic() const {
-  return fmt::format("{}, quantize {}", backend_.arithmetic(), static_cast<int>(quantize_));
+  std::string text = fmt::format("{}, quantize {}", backend_.arithmetic(), static_cast<int>(quantize_));
+  for (const RankPlan& rank : rank_plans_) {
+    text += "; " + rank.arithmetic;
+    for (const Range run : rank.runs) text += fmt::format(" {}-{}", run.begin, run.end);
+  }
+  return text;
+}
+
+PageAccess Engine::pages() {
+  const auto size_of = [&](Pool pool) {
+    size_t size_bytes = plan().whole_page_bytes(pool);
+    for (size_t rank = 1; rank < rank_plans_.size(); ++rank)
+      size_bytes += rank_plans_[rank].plan.whole_page_bytes(pool);
+    return size_bytes;
+  };
+  return {{size_of(Pool::full), size_of(Pool::sliding)},
+          [this](Pool pool, PageId page, std::span<std::byte> out) {
+            leader_ ? leader_->read_page(pool, page, out) : backend_.read_page(pool, page, out);
+          },
+          [this](Pool pool, PageId page, std::span<const std::byte> bytes) {
+            leader_ ? leader_->write_page(pool, page, bytes) : backend_.write_page(pool, page, bytes);
+          }};
+}
+
+std::span<const float> Engine::forward(const BatchLayout& layout, const std::function<void()>& after_layer) {
+  if (!leader_) return model_.forward(layout, after_layer);
+  const std::span<const float> logits = leader_->forward(layout);
+  after_shared_step(after_layer);
+  return logits;
+}
+
+void Engine::enqueue(const BatchLayout& layout, const std::function<void()>& after_layer) {
+  logits_ = leader_ ? leader_->enqueue(layout) : model_.enqueue(layout, after_layer);
+  if (leader_) after_shared_step(after_layer);
+}
+
+// Ranks can neither give up a step nor hand over a page within one.
+void Engine::after_shared_step(const std::function<void()>& after_layer) const {
+  for (size_t layer = 0; after_layer && layer < config_.layers; ++layer) after_layer();
+}
+
+void Engine::rescore(size_t row, std::span<const uint32_t> groups) {
+  leader_ ? leader_->rescore(row, groups) : model_.rescore(row, groups);
+}
+
+void Engine::copy_page(PerPool<PageId> from, PerPool<PageId> to) {
+  leader_ ? leader_->copy_page(from, to) : backend_.copy_page(from, to);
 }
 
 void Engine::check_tokens(std::span<const Token> tokens, size_t before) const {
@@ -105,10 +160,9 @@ BatchLayout Engine::begin_step(std::span<const Feed> feeds) {
     check_tokens(feed.tokens, feed.sequence->size());
     tokens += feed.tokens.size();
   }
-  if (tokens > backend_.max_tokens() || feeds.size() > sequences_ ||
-      KvCache::outputs_of(feeds) > sequences_ + draft_tokens_) {
-    fail("a step has {} tokens of {} sequences, and the limits are {} and {}", tokens, feeds.size(),
-         backend_.max_tokens(), sequences_);
+  if (tokens > step_tokens() || feeds.size() > sequences_ || KvCache::outputs_of(feeds) > sequences_ + draft_tokens_) {
+    fail("a step has {} tokens of {} sequences, and the limits are {} and {}", tokens, feeds.size(), step_tokens(),
+         sequences_);
   }
   return cache_.begin_step(feeds);
 }

@@ -5,13 +5,16 @@
 
 #include "backend/backend.h"
 #include "checkpoint/checkpoint.h"
+#include "engine/disk_cache.h"
 #include "engine/kv_cache.h"
 #include "engine/placement.h"
+#include "engine/ranks/leader.h"
 #include "engine/scheduler.h"
 
 namespace tetrad {
 
-// A model on a back end, with its KV cache: tokens in, logits out. One thread uses it.
+// A model on a back end, with its KV cache: tokens in, logits out. One thread uses it. If several ranks
+// share the model, this is rank 0's, and the plan and the placement are of its own part.
 class Engine final : public Stepper {
  public:
   // Checks the whole checkpoint and plans the memory, in a moment and without reading a weight.
@@ -28,22 +31,25 @@ class Engine final : public Stepper {
   const MemoryPlan& plan() const { return placement_.plan; }
   const Placement& placement() const { return placement_; }
   bool uses_gpu() const { return plan().device.has_value(); }
+  // Empty unless there are several.
+  std::span<const RankPlan> rank_plans() const { return rank_plans_; }
+  // For the log: the device and its kernels.
+  std::string describe() const;
+  // By rank.
+  std::vector<size_t> peak_memory_bytes();
   // All that a KV page depends on, but for the tokens, the config and the checkpoint's tensors.
   std::string arithmetic() const;
   Backend& backend() { return backend_; }
   KvCache& cache() { return cache_; }
   SchedulerLimits limits() const;
+  PageAccess pages();
 
-  std::span<const float> forward(const BatchLayout& layout, const std::function<void()>& after_layer) override {
-    return model_.forward(layout, {}, after_layer);
-  }
-  void copy_page(PerPool<PageId> from, PerPool<PageId> to) override { backend_.copy_page(from, to); }
+  std::span<const float> forward(const BatchLayout& layout, const std::function<void()>& after_layer) override;
+  void copy_page(PerPool<PageId> from, PerPool<PageId> to) override;
   bool screens(size_t outputs) const override { return screen_ && model_.screens(outputs); }
-  void rescore(size_t row, std::span<const uint32_t> groups) override { model_.rescore(row, groups); }
+  void rescore(size_t row, std::span<const uint32_t> groups) override;
   bool chooses() const override { return backend_.chooses(); }
-  void enqueue(const BatchLayout& layout, const std::function<void()>& after_layer) override {
-    logits_ = model_.enqueue(layout, {}, after_layer);
-  }
+  void enqueue(const BatchLayout& layout, const std::function<void()>& after_layer) override;
   std::vector<Chosen> choose(size_t first_row, std::span<const Choice> choices) override {
     return backend_.choose(logits_, first_row, choices);
   }
@@ -62,6 +68,8 @@ class Engine final : public Stepper {
   std::span<const float> feed(Sequence& sequence, std::span<const Token> tokens);
 
  private:
+  size_t step_tokens() const { return std::max(placement_.chunk, sequences_); }
+  void after_shared_step(const std::function<void()>& after_layer) const;
   BatchLayout begin_step(std::span<const Feed> feeds);
   void end_step(std::span<const Feed> feeds);
 
@@ -74,6 +82,8 @@ class Engine final : public Stepper {
   Placement placement_;
   Backend& backend_ = *placement_.backend;
   Model& model_ = *placement_.model;
+  std::vector<RankPlan> rank_plans_;
+  std::unique_ptr<Leader> leader_;  // null unless there are other ranks to tell
   KvCache cache_;
   Tensor logits_;  // of the last step that was enqueued
 };

@@ -21,7 +21,7 @@ constexpr size_t kMostGpuHeadroom = size_t{512} << 20;
 }  // namespace
 
 MemoryBudget EngineOptions::memory_budget() const {
-  MemoryBudget available = available_memory();
+  MemoryBudget available = available_memory("/", seat.host_ranks);
   if (memory_bytes && *memory_bytes < available.size_bytes) return {*memory_bytes, "--memory"};
   if (!available.shared) return available;
   const size_t left = std::min(available.size_bytes / 16, kMostLeftToOthers);

@@ -7,6 +7,7 @@
 
 #include "backend/devices.h"
 #include "base/machine.h"
+#include "engine/parallelism.h"
 
 namespace tetrad {
 
@@ -19,7 +20,7 @@ enum class Quantize { by_device, none, to_8bit, to_4bit };
 
 struct EngineOptions {
   std::string device = "auto";
-  std::optional<size_t> threads;           // one for each physical core
+  std::optional<size_t> threads;           // one for each physical core, shared among the ranks that may run there
   std::optional<size_t> context;           // the longest that the model allows and that fits
   std::optional<size_t> memory_bytes;      // whatever is available
   std::optional<size_t> gpu_memory_bytes;  // what is free, less some headroom
@@ -31,7 +32,10 @@ struct EngineOptions {
   bool screen = true;               // the output head, where only the choice of a token is wanted
   Quantize quantize = Quantize::by_device;
   bool narrow_kv = false;  // keys and values in 8 bits
-  std::function<std::unique_ptr<Gpu>(const std::string& device)> open_gpu = tetrad::open_gpu;
+  Parallelism parallel;
+  Seat seat;
+  Ranks* ranks = nullptr;  // without them, a model for several can only be planned
+  std::function<std::unique_ptr<Gpu>(const std::string& device, size_t number)> open_gpu = tetrad::open_gpu;
 
   MemoryBudget memory_budget() const;
   MemoryBudget gpu_budget(const Gpu& gpu) const;

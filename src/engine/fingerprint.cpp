@@ -16,7 +16,6 @@ namespace tetrad {
 namespace {
 
 constexpr size_t kSampleBytes = size_t{64} << 10;
-constexpr size_t kSamples = 64;
 
 // Of samples that lie evenly from the file's start to its end. They cover a file that is small enough.
 uint64_t sampled_checksum(const File& file, size_t most_samples) {
@@ -61,10 +60,10 @@ std::string text_of(const ModelConfig& config) {
 
 }  // namespace
 
-Fingerprint::Fingerprint(const Checkpoint& checkpoint) : contents(text_of(checkpoint.config)) {
+Fingerprint::Fingerprint(const Checkpoint& checkpoint, size_t samples) : contents(text_of(checkpoint.config)) {
   for (const auto& file : checkpoint.tensors->files()) {
     stamps += stamp_of(*file);
-    contents += fmt::format("{:x}\n", sampled_checksum(*file, kSamples));
+    contents += fmt::format("{:x}\n", sampled_checksum(*file, samples));
   }
 }
 

@@ -18,6 +18,10 @@ constexpr size_t kCachedWindows = 6;
 // While experts are streamed, every byte is worth more to them. The KV cache then gets this share of the spare memory.
 constexpr size_t kStreamingKvShare = 8;
 
+size_t bytes_of(PerPool<size_t> pages, PerPool<size_t> page_bytes) {
+  return pages.full * page_bytes.full + pages.sliding * page_bytes.sliding;
+}
+
 // Plans one memory.
 class Planner {
  public:
@@ -107,7 +111,8 @@ class Planner {
     plan.scratch_bytes = use_.scratch_bytes;
     plan.headroom_bytes = headroom_bytes_;
     plan.budget = budget_;
-    plan.kv_bytes = plan.pages.full * use_.page_bytes.full + plan.pages.sliding * use_.page_bytes.sliding;
+    plan.page_bytes = use_.page_bytes;
+    plan.kv_bytes = bytes_of(plan.pages, plan.page_bytes);
     plan.total_bytes = plan.weights_bytes + plan.scratch_bytes + plan.kv_bytes + plan.headroom_bytes;
     return plan;
   }
@@ -183,6 +188,25 @@ MemoryPlan least_of(const MemoryPlan& a, const MemoryPlan& b) {
 
 }  // namespace
 
+size_t MemoryPlan::whole_page_bytes(Pool pool) const {
+  const PerPool<size_t> there = device ? device->page_bytes : PerPool<size_t>();
+  return pool == Pool::full ? page_bytes.full + there.full : page_bytes.sliding + there.sliding;
+}
+
+void MemoryPlan::limit_to(const MemoryPlan& other) {
+  const MemoryPlan least = least_of(*this, other);
+  context = least.context;
+  longest_context = least.longest_context;
+  sequences = least.sequences;
+  pages = least.pages;
+  const auto shrink = [&](auto& memory) {
+    memory.total_bytes -= memory.kv_bytes;
+    memory.total_bytes += memory.kv_bytes = bytes_of(pages, memory.page_bytes);
+  };
+  shrink(*this);
+  if (device) shrink(*device);
+}
+
 bool fits_on_device(const Demand& demand, const DeviceDemand& device) { return Planner(demand, device).fits(); }
 
 MemoryPlan plan_memory(const Demand& demand, const MemoryBudget& budget, const std::optional<DeviceDemand>& device) {
@@ -201,7 +225,8 @@ MemoryPlan plan_memory(const Demand& demand, const MemoryBudget& budget, const s
   const MemoryPlan both_allow = least_of(gpu_allows, host.allot());
   const MemoryPlan there = gpu.complete(both_allow);
   MemoryPlan plan = host.complete(both_allow);
-  plan.device = {there.weights_bytes, there.scratch_bytes, there.kv_bytes, there.total_bytes, there.budget};
+  plan.device = {there.weights_bytes, there.scratch_bytes, there.kv_bytes,
+                 there.total_bytes,   there.budget,        there.page_bytes};
   return plan;
 }
 

@@ -41,6 +41,7 @@ struct DevicePlan {
   size_t kv_bytes = 0;
   size_t total_bytes = 0;
   MemoryBudget budget;
+  PerPool<size_t> page_bytes;
 };
 
 // The sizes are those in the host's memory.
@@ -56,7 +57,13 @@ struct MemoryPlan {
   MemoryBudget budget;
   size_t kv_bytes = 0;     // when the pools are full
   size_t total_bytes = 0;  // with weights, scratch and headroom
+  PerPool<size_t> page_bytes;
   std::optional<DevicePlan> device;
+
+  // In both kinds of memory.
+  size_t whole_page_bytes(Pool pool) const;
+  // Keeps only the context and the pages that another rank's plan has too.
+  void limit_to(const MemoryPlan& other);
 };
 
 // Streams the experts if the demand does not fit otherwise. Throws, with the numbers and a setting that would fit, if

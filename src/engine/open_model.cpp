@@ -1,6 +1,5 @@
 #include "engine/open_model.h"
 
-#include "backend/devices.h"
 #include "base/error.h"
 #include "checkpoint/locate.h"
 #include "tokenizer/vocabulary.h"
@@ -8,11 +7,16 @@
 namespace tetrad {
 namespace {
 
+// As this rank sees it: the others may have no copy yet.
+MemoryPlan plan_of(const fs::path& path, const EngineOptions& options) {
+  Checkpoint checkpoint = open_checkpoint(path);
+  return place_model(checkpoint, options).plan;
+}
+
 Fits fits_with(const EngineOptions& options) {
   return [&options](const fs::path& path) {
     try {
-      Checkpoint checkpoint = open_checkpoint(path);
-      return Engine(checkpoint, options).plan().expert_slots == 0;
+      return plan_of(path, options).expert_slots == 0;
     } catch (const Error&) {
       return false;
     }
@@ -22,10 +26,7 @@ Fits fits_with(const EngineOptions& options) {
 }  // namespace
 
 Checkpoint open_model(const std::string& model, const EngineOptions& options) {
-  const auto check_fits = [&](const fs::path& stand_in) {
-    Checkpoint checkpoint = open_checkpoint(stand_in);
-    const Engine planned(checkpoint, options);
-  };
+  const auto check_fits = [&](const fs::path& stand_in) { plan_of(stand_in, options); };
   return open_checkpoint(
       locate_model(model, {.check_readable = check_readable, .check_fits = check_fits}, fits_with(options)));
 }
@@ -37,9 +38,7 @@ Checkpoint open_model_headers(const std::string& model, const EngineOptions& opt
 
 void check_readable(const fs::path& model) {
   Checkpoint checkpoint = open_checkpoint(model);
-  const std::unique_ptr<Backend> backend = make_backend("reference", {});
-  const Model declared(checkpoint, *backend, {0, checkpoint.config.layers}, 1);
-  checkpoint.tensors->check_all_taken();
+  check_tensors(checkpoint);
   read_vocabulary(model, checkpoint.gguf.get());
 }
 

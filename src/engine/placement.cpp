@@ -1,8 +1,10 @@
 #include "engine/placement.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 
 namespace tetrad {
@@ -28,17 +30,18 @@ class Placer {
       : checkpoint_(checkpoint),
         config_(checkpoint.config),
         options_(options),
-        threads_(options.threads ? *options.threads : default_threads()) {}
+        threads_(options.threads ? *options.threads
+                                 : std::max<size_t>(default_threads() / options.seat.core_ranks, 1)) {}
 
   Placement on_host() const {
     Placement placement = declare(nullptr, {});
-    placement.host_experts = config_.layers * config_.experts;
+    for (const Range run : placement.part.runs) placement.host_experts += run.size() * config_.experts;
     placement.plan = plan_memory(demand_of(placement), options_.memory_budget());
     return placement;
   }
 
   Placement on_gpu(const std::string& device) const {
-    const std::unique_ptr<Gpu> gpu = options_.open_gpu(device);
+    const std::unique_ptr<Gpu> gpu = options_.open_gpu(device, options_.seat.host_index);
     const MemoryBudget budget = options_.gpu_budget(*gpu);
     const Candidate best = search(*gpu, budget);
     Placement placement = declare(gpu.get(), best);
@@ -58,7 +61,14 @@ class Placer {
   };
 
   size_t expert_layers() const { return config_.experts > 0 ? config_.layers : 0; }
-  size_t most_moves() const { return expert_layers() + config_.layers - 1; }
+  bool is_shared() const { return options_.parallel.ranks() > 1; }
+  size_t most_moves() const { return is_shared() ? 0 : expert_layers() + config_.layers - 1; }
+  size_t max_outputs() const { return options_.sequences + options_.draft_tokens(); }
+
+  // For messages.
+  std::string subject() const {
+    return (is_shared() ? fmt::format("rank {}'s part of ", options_.seat.rank) : "") + checkpoint_.path.string();
+  }
 
   Split split_after(size_t moves) const {
     const size_t experts = std::min(moves, expert_layers());
@@ -86,29 +96,48 @@ class Placer {
   }
 
   Placement declare(const Gpu* gpu, const Candidate& candidate) const {
-    Placement placement{.threads = threads_,
+    const Parallelism& parallel = options_.parallel;
+    Placement placement{.part = parallel.part_of(config_, options_.seat.rank, gpu != nullptr),
+                        .threads = threads_,
                         .chunk = std::min(options_.prefill_chunk.value_or(candidate.default_chunk),
                                           options_.context.value_or(config_.context) * options_.sequences),
                         .split = split_after(candidate.moves)};
-    const BackendOptions options{.threads = threads_,
-                                 .max_tokens = std::max(placement.chunk, options_.sequences),
-                                 .nodes = numa_nodes(threads_, allowed_cpus()),
-                                 .keep_floats = options_.quantize == Quantize::none,
-                                 .narrow_kv = options_.narrow_kv};
+    const BackendOptions options{
+        .threads = threads_,
+        .max_tokens = std::max(placement.chunk, options_.sequences),
+        .nodes = numa_nodes(threads_, allowed_cpus()),
+        .keep_floats = options_.quantize == Quantize::none,
+        .narrow_kv = options_.narrow_kv,
+        .peers = {parallel.ranks() - 1, parallel.group_of(options_.seat.rank), options_.ranks}};
     placement.backend = gpu != nullptr ? gpu->make_backend(options) : make_backend(options_.device, options);
     if (placement.split.is_split()) {
       placement.backend =
           make_split_backend(std::move(placement.backend), make_backend("cpu", options), placement.split);
     }
-    placement.model = std::make_unique<Model>(checkpoint_, *placement.backend, LayerRange{0, config_.layers},
-                                              options_.sequences + options_.draft_tokens(), bits_of(options_.quantize));
-    checkpoint_.tensors->check_all_taken();
+    placement.model = std::make_unique<Model>(checkpoint_, *placement.backend, placement.part, max_outputs(),
+                                              bits_of(options_.quantize));
+    if (!is_shared()) checkpoint_.tensors->check_all_taken();
     return placement;
   }
 
+  // With a step's residual stream on its way to the next rank, and the logits that rank 0 gathers.
+  MemoryUse host_use_of(const Placement& placement) const {
+    MemoryUse use = placement.backend->memory_use();
+    if (!is_shared()) return use;
+    const size_t token_bytes = config_.hidden * sizeof(float);
+    const size_t step_bytes = placement.backend->max_tokens() * token_bytes;
+    if (step_bytes > INT_MAX)
+      fail("a step is too large for one of MPI's messages; lower --prefill-chunk to {}", INT_MAX / token_bytes);
+    const bool gathers = options_.seat.rank == 0 && placement.part.vocabulary.size() < config_.vocabulary;
+    const size_t logits_bytes = gathers ? max_outputs() * config_.vocabulary * sizeof(float) : 0;
+    use.scratch_bytes += (options_.parallel.pipeline > 1 ? step_bytes : 0) + logits_bytes;
+    use.fixed_scratch_bytes += logits_bytes;
+    return use;
+  }
+
   Demand demand_of(const Placement& placement) const {
-    return {.model = (placement.split.is_split() ? "the CPU's part of " : "") + checkpoint_.path.string(),
-            .use = placement.backend->memory_use(),
+    return {.model = (placement.split.is_split() ? "the CPU's part of " : "") + subject(),
+            .use = host_use_of(placement),
             .window = config_.window,
             .max_tokens = placement.backend->max_tokens(),
             .sequences = options_.sequences,
@@ -122,7 +151,7 @@ class Placer {
   DeviceDemand device_demand_of(const Placement& placement, const Candidate& candidate,
                                 const MemoryBudget& budget) const {
     const bool least = placement.split.is_split() && candidate.moves == most_moves();
-    return {.model = checkpoint_.path.string() + (least ? ", with all but its head and one layer on the CPU," : ""),
+    return {.model = subject() + (least ? ", with all but its head and one layer on the CPU," : ""),
             .use = placement.backend->device_memory_use(),
             .budget = budget,
             .least_context = candidate.least_context};
@@ -136,7 +165,28 @@ class Placer {
 
 }  // namespace
 
+void Placement::load(PerPool<size_t> pages) const {
+  if (plan.expert_slots > 0) {
+    log(LogLevel::info,
+        "expert streaming is on: {} of the {} experts fit in memory, and the others are read from disk "
+        "when needed, which is slower; the answers are the same",
+        plan.expert_slots, host_experts);
+    backend->stream_experts(plan.expert_slots);
+  }
+  backend->load(pages);
+}
+
+void check_tensors(Checkpoint& checkpoint) {
+  const std::unique_ptr<Backend> backend = make_backend("reference", {});
+  const Model declared(checkpoint, *backend, ModelPart::whole(checkpoint.config), 1);
+  checkpoint.tensors->check_all_taken();
+}
+
 Placement place_model(Checkpoint& checkpoint, const EngineOptions& options) {
+  if (options.parallel.ranks() > 1) {
+    options.parallel.check(checkpoint.config, checkpoint.path.string());
+    check_tensors(checkpoint);
+  }
   const Placer placer(checkpoint, options);
   if (is_gpu(options.device)) return placer.on_gpu(options.device);
   std::string note = options.gpu_memory_bytes ? "--gpu-memory does nothing without --device cuda" : "";

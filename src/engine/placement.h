@@ -14,16 +14,24 @@ namespace tetrad {
 struct Placement {
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
+  ModelPart part;
   size_t threads = 0;
   size_t chunk = 0;  // the most tokens of a prompt in one step
   Split split;
   size_t host_experts = 0;  // of all layers
   MemoryPlan plan;
   std::string note;  // for the user, if the model is not all where it was meant to be
+
+  // Reads and packs the weights.
+  void load(PerPool<size_t> pages) const;
 };
 
+// Throws unless the checkpoint has exactly the tensors that its config implies.
+void check_tensors(Checkpoint& checkpoint);
+
 // Puts a model on the device that the options name. Of one that is too large for a GPU, as little as will do goes to
-// the CPU: the experts of some layers, and then whole layers. Throws if it cannot fit even so.
+// the CPU: the experts of some layers, and then whole layers. Throws if it cannot fit even so. One of several ranks
+// places only its own part, and all of that on one device.
 Placement place_model(Checkpoint& checkpoint, const EngineOptions& options);
 
 }  // namespace tetrad

@@ -11,15 +11,8 @@ std::unique_ptr<DiskCache> make_disk_cache(const Checkpoint& checkpoint, Engine&
   const Fingerprint model(checkpoint);
   std::string identity =
       fmt::format("{}\n{}\n{}{}", build_fingerprint(), engine.arithmetic(), model.contents, model.stamps);
-  Backend& backend = engine.backend();
-  const PerPool<size_t> host_bytes = backend.memory_use().page_bytes;
-  const PerPool<size_t> device_bytes = backend.device_memory_use().page_bytes;
-  PageAccess pages{
-      {host_bytes.full + device_bytes.full, host_bytes.sliding + device_bytes.sliding},
-      [&backend](Pool pool, PageId page, std::span<std::byte> out) { backend.read_page(pool, page, out); },
-      [&backend](Pool pool, PageId page, std::span<const std::byte> bytes) { backend.write_page(pool, page, bytes); }};
   log(LogLevel::debug, "prompt cache: {}, for {}", folder.path().string(), hexadecimal(sha256(identity)));
-  return std::make_unique<DiskCache>(folder, std::move(identity), std::move(pages));
+  return std::make_unique<DiskCache>(folder, std::move(identity), engine.pages());
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ class DenseLayer final : public Layer {
   DenseLayer(const Weights& weights, size_t layer)
       : attention_(weights, layer, nullptr, Inputs::fine),
         mlp_norm_(weights.norm("post_attention_layernorm", weights.config().hidden)),
-        mlp_(weights.backend().declare_mlp(take_mlp(weights))) {}
+        mlp_(weights.mlp(take_mlp(weights))) {}
 
   void forward(const Step& step, size_t rows) const override {
     attention_.forward(step, rows);

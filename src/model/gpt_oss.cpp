@@ -8,11 +8,11 @@ namespace {
 class GptOssLayer final : public Layer {
  public:
   GptOssLayer(const Weights& weights, const ModelConfig& config, size_t layer)
-      : attention_(weights, layer, weights.floats("self_attn.sinks", {.rows = config.heads}), Inputs::coarse),
+      : attention_(weights, layer, weights.head_floats("self_attn.sinks"), Inputs::coarse),
         mlp_norm_(weights.norm("post_attention_layernorm", config.hidden)),
         router_{weights.floats("mlp.router.weight", {.rows = config.experts, .columns = config.hidden}),
                 weights.floats("mlp.router.bias", {.rows = config.experts})},
-        experts_(weights.backend().declare_mlp({
+        experts_(weights.mlp({
             .gate_up =
                 weights.take_linear("mlp.experts.gate_up_proj",
                                     {config.experts, 2 * config.intermediate, config.hidden}, true, Inputs::coarse),

@@ -14,13 +14,46 @@ RmsNorm Weights::norm(const std::string& name, size_t size) const {
   return {floats(name + ".weight", {.rows = size}), static_cast<float>(config_.norm_epsilon)};
 }
 
+const Floats* Weights::head_floats(const std::string& name) const {
+  const Range heads = share_.of(config_.heads);
+  return backend_.declare_floats(
+      slice_rows(take(name, {.rows = config_.heads}), heads.begin, heads.size(), config_.heads));
+}
+
+const Mlp* Weights::mlp(MlpWeights whole) const {
+  // Whole groups of blocks keep their scales small, if there are enough of them to share evenly.
+  constexpr size_t kLeastGroups = 8;
+  const Weight& down = *whole.down.weight;
+  const size_t group = down.coding().group_blocks * kBlockColumns;
+  const Range inner =
+      share_.of(down.columns(), down.columns() >= kLeastGroups * share_.count * group ? group : kBlockColumns);
+  whole.gate_up = own_rows(whole.gate_up, {2 * inner.begin, 2 * inner.end}, whole.experts);
+  whole.down = own_columns(whole.down, inner);
+  return backend_.declare_mlp(whole);
+}
+
+LinearWeights Weights::own_rows(const LinearWeights& whole, Range rows, size_t experts) const {
+  if (share_.count == 1) return whole;
+  const auto cut = [&](const WeightPtr& all) {
+    return slice_rows(all, rows.begin, rows.size(), all->rows() / experts);
+  };
+  return {cut(whole.weight), whole.bias ? cut(whole.bias) : nullptr, whole.inputs};
+}
+
+LinearWeights Weights::own_columns(const LinearWeights& whole, Range columns) const {
+  if (share_.count == 1) return whole;
+  return {slice_columns(whole.weight, columns.begin, columns.size()), share_.index == 0 ? whole.bias : nullptr,
+          whole.inputs};
+}
+
 SelfAttention::SelfAttention(const Weights& weights, size_t layer, const Floats* sinks, Inputs qkv_inputs)
     : norm_(weights.norm("input_layernorm", weights.config().hidden)), sinks_(sinks) {
   const ModelConfig& config = weights.config();
   Backend& backend = weights.backend();
+  const Share share = weights.share();
   const auto projection = [&](const std::string& name, size_t heads) {
-    return weights.take_linear("self_attn." + name, {.rows = heads * config.head_dim, .columns = config.hidden},
-                               config.qkv_bias);
+    const TensorShape shape = {.rows = heads * config.head_dim, .columns = config.hidden};
+    return weights.own_rows(weights.take_linear("self_attn." + name, shape, config.qkv_bias), share.of(shape.rows));
   };
   const LinearWeights q = projection("q_proj", config.heads);
   const LinearWeights k = projection("k_proj", config.kv_heads);
@@ -31,10 +64,12 @@ SelfAttention::SelfAttention(const Weights& weights, size_t layer, const Floats*
     head_norms_ = {weights.norm("self_attn.q_norm", config.head_dim),
                    weights.norm("self_attn.k_norm", config.head_dim)};
   }
-  kv_ = backend.declare_kv_layer({config.heads, config.kv_heads, config.head_dim, config.window_of(layer)});
-  out_ = backend.declare_linear(weights.take_linear("self_attn.o_proj",
-                                                    {.rows = config.hidden, .columns = config.heads * config.head_dim},
-                                                    config.out_bias, Inputs::coarse));
+  kv_ = backend.declare_kv_layer(
+      {config.heads / share.count, config.kv_heads / share.count, config.head_dim, config.window_of(layer)});
+  const TensorShape narrowing = {.rows = config.hidden, .columns = config.heads * config.head_dim};
+  out_ = backend.declare_linear(
+      weights.own_columns(weights.take_linear("self_attn.o_proj", narrowing, config.out_bias, Inputs::coarse),
+                          share.of(narrowing.columns)));
 }
 
 void SelfAttention::forward(const Step& step, size_t rows) const {

@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "checkpoint/config.h"
 #include "checkpoint/tensor_source.h"
+#include "model/part.h"
 
 namespace tetrad {
 
@@ -28,14 +29,16 @@ class Layer {
   virtual void forward(const Step& step, size_t rows) const = 0;
 };
 
-// Takes tensors by their names under one prefix, and declares them to a back end.
+// Takes tensors by their names under one prefix, and declares one share of them to a back end.
 class Weights {
  public:
-  Weights(const ModelConfig& config, TensorSource& tensors, Backend& backend, std::string prefix, int bits = 0)
-      : config_(config), tensors_(tensors), backend_(backend), prefix_(std::move(prefix)), bits_(bits) {}
+  Weights(const ModelConfig& config, TensorSource& tensors, Backend& backend, std::string prefix, int bits = 0,
+          Share share = {})
+      : config_(config), tensors_(tensors), backend_(backend), prefix_(std::move(prefix)), bits_(bits), share_(share) {}
 
   const ModelConfig& config() const { return config_; }
   Backend& backend() const { return backend_; }
+  Share share() const { return share_; }
 
   WeightPtr take(const std::string& name, TensorShape shape) const { return tensors_.take(prefix_ + name, shape); }
   LinearWeights take_linear(const std::string& name, TensorShape shape, bool bias, Inputs inputs = Inputs::fine) const;
@@ -43,6 +46,14 @@ class Weights {
     return backend_.declare_floats(take(name, shape));
   }
   RmsNorm norm(const std::string& name, size_t size) const;
+  // A value for each query head.
+  const Floats* head_floats(const std::string& name) const;
+  const Mlp* mlp(MlpWeights whole) const;
+
+  // A product's outputs are shared by rows. The next product takes them as its share of the columns, and so makes a
+  // part of a sum, to which only the first share adds the bias.
+  LinearWeights own_rows(const LinearWeights& whole, Range rows, size_t experts = 1) const;
+  LinearWeights own_columns(const LinearWeights& whole, Range columns) const;
 
  private:
   const ModelConfig& config_;
@@ -50,6 +61,7 @@ class Weights {
   Backend& backend_;
   std::string prefix_;
   int bits_;  // that a linear layer's floats are rounded to, or 0
+  Share share_;
 };
 
 // The attention half of a layer, which every architecture has.

@@ -18,13 +18,13 @@ std::unique_ptr<Layer> make_layer(const Weights& weights, size_t layer) {
 
 }  // namespace
 
-Model::Model(Checkpoint& checkpoint, Backend& backend, LayerRange range, size_t max_outputs, int bits)
-    : backend_(backend), batch_(backend.declare_batch()) {
+Model::Model(Checkpoint& checkpoint, Backend& backend, const ModelPart& part, size_t max_outputs, int bits)
+    : backend_(backend), batch_(backend.declare_batch()), runs_(part.runs), layers_(checkpoint.config.layers) {
   const ModelConfig& config = checkpoint.config;
   const size_t rows = backend.max_tokens();
   x_ = backend.declare_tensor(rows, config.hidden);
-  qkv_ = backend.declare_tensor(rows, (config.heads + 2 * config.kv_heads) * config.head_dim);
-  heads_ = backend.declare_tensor(rows, config.heads * config.head_dim);
+  qkv_ = backend.declare_tensor(rows, (config.heads + 2 * config.kv_heads) / part.share.count * config.head_dim);
+  heads_ = backend.declare_tensor(rows, config.heads / part.share.count * config.head_dim);
   rotations_ = backend.declare_tensor(rows, config.head_dim);
   if (config.experts > 0) routes_ = backend.declare_routes(config.experts_per_token);
   rope_ = {backend.declare_floats(constant_weight(rope_frequencies(config.rope, config.head_dim))),
@@ -33,56 +33,55 @@ Model::Model(Checkpoint& checkpoint, Backend& backend, LayerRange range, size_t 
   const Weights top(config, *checkpoint.tensors, backend, "");
   const std::string embedding_name = "model.embed_tokens.weight";
   const TensorShape table = {.rows = config.vocabulary, .columns = config.hidden};
-  if (range.begin == 0) embedding_ = backend.declare_embedding(top.take(embedding_name, table));
-  for (size_t layer = range.begin; layer < range.end; ++layer) {
-    layers_.push_back(
-        make_layer({config, *checkpoint.tensors, backend, fmt::format("model.layers.{}.", layer), bits}, layer));
+  if (runs_.front().begin == 0) embedding_ = backend.declare_embedding(top.take(embedding_name, table));
+  for (const Range run : runs_) {
+    for (size_t layer = run.begin; layer < run.end; ++layer) {
+      const std::string prefix = fmt::format("model.layers.{}.", layer);
+      layers_[layer] = make_layer({config, *checkpoint.tensors, backend, prefix, bits, part.share}, layer);
+    }
   }
-  if (range.end == config.layers) {
-    const WeightPtr head = top.take(config.tied_head ? embedding_name : "lm_head.weight", table);
-    head_ = {top.norm("model.norm", config.hidden), backend.declare_head(bits == 0 ? head : quantized(head, 8)),
-             backend.declare_tensor(max_outputs, config.vocabulary)};
-  }
+  const size_t tokens = part.vocabulary.size();
+  if (tokens == 0) return;
+  WeightPtr head = top.take(config.tied_head ? embedding_name : "lm_head.weight", table);
+  if (tokens < config.vocabulary) head = slice_rows(head, part.vocabulary.begin, tokens, config.vocabulary);
+  head_ = {top.norm("model.norm", config.hidden), backend.declare_head(bits == 0 ? head : quantized(head, 8)),
+           backend.declare_tensor(max_outputs, tokens)};
 }
 
-std::span<const float> Model::forward(const BatchLayout& layout, std::span<const float> residual,
-                                      const std::function<void()>& after_layer) {
-  return backend_.read(enqueue(layout, residual, after_layer));
+std::span<const float> Model::forward(const BatchLayout& layout, const std::function<void()>& after_layer) {
+  return backend_.read(enqueue(layout, after_layer));
 }
 
-Tensor Model::enqueue(const BatchLayout& layout, std::span<const float> residual,
-                      const std::function<void()>& after_layer) {
+Tensor Model::enqueue(const BatchLayout& layout, const std::function<void()>& after_layer) {
   try {
-    return enqueue_ops(layout, residual, after_layer);
+    run_layers(0, layout, after_layer);
+    return run_head(layout.outputs, layout.screened);
   } catch (...) {
     backend_.read(x_.first(0));  // no op of a step that was given up may be left to meet the next batch
     throw;
   }
 }
 
-Tensor Model::enqueue_ops(const BatchLayout& layout, std::span<const float> residual,
-                          const std::function<void()>& after_layer) {
+void Model::run_layers(size_t run, const BatchLayout& layout, const std::function<void()>& after_layer) {
   const size_t rows = layout.tokens.size();
   const Step step{backend_, *batch_, x_.first(rows), qkv_.first(rows), heads_.first(rows), rotations_.first(rows),
                   routes_};
   backend_.write(*batch_, layout);
-  if (embedding_ != nullptr) {
-    backend_.embed(step.x, *embedding_, step.batch);
-  } else {
-    backend_.write(step.x, residual);
-  }
+  if (runs_[run].begin == 0) backend_.embed(step.x, *embedding_, step.batch);
   backend_.rotations(step.rotations, rope_, step.batch);
-  for (const auto& layer : layers_) {
+  for (size_t layer = runs_[run].begin; layer < runs_[run].end; ++layer) {
     // Of the model's last layer, a token without logits needs only its key and value.
-    layer->forward(step, head_ && layer == layers_.back() ? layout.outputs : rows);
+    layers_[layer]->forward(step, layer + 1 == layers_.size() ? layout.outputs : rows);
     if (after_layer) after_layer();
   }
-  if (!head_) return step.x;
-  const Tensor logits = head_->logits.first(layout.outputs);
-  if (layout.screened) {
-    backend_.screen_head(logits, {step.x, head_->norm}, *head_->linear);
+}
+
+Tensor Model::run_head(size_t outputs, bool screened) {
+  const Tensor logits = head_->logits.first(outputs);
+  if (screened) {
+    backend_.screen_head(logits, {x_, head_->norm}, *head_->linear);
   } else {
-    backend_.output_head(logits, {step.x, head_->norm}, *head_->linear);
+    backend_.output_head(logits, {x_, head_->norm}, *head_->linear);
   }
   return logits;
 }

@@ -12,26 +12,22 @@
 
 namespace tetrad {
 
-struct LayerRange {
-  size_t begin = 0;
-  size_t end = 0;
-};
-
-// A range of a model's layers on one back end. The range that starts the model has the embedding too, and the one that
-// ends it the output head.
+// A model, or a part of one, on one back end.
 class Model {
  public:
-  // Checks the shape of every tensor in the range and declares it. The back end's `load` reads them. Unless
+  // Checks the shape of every tensor in the part and declares it. The back end's `load` reads them. Unless
   // `bits` is 0, float matrices are rounded to that many, and the head to 8.
-  Model(Checkpoint& checkpoint, Backend& backend, LayerRange range, size_t max_outputs, int bits = 0);
+  Model(Checkpoint& checkpoint, Backend& backend, const ModelPart& part, size_t max_outputs, int bits = 0);
 
-  // `residual` is what the range before returned, if there is one. The last range returns the logits,
-  // [outputs, vocabulary], and any other the residual stream. The result is valid until the next call.
-  std::span<const float> forward(const BatchLayout& layout, std::span<const float> residual = {},
-                                 const std::function<void()>& after_layer = {});
+  // Of a whole model: the logits, [outputs, vocabulary], valid until the next call.
+  std::span<const float> forward(const BatchLayout& layout, const std::function<void()>& after_layer = {});
   // The same, but the result stays with the back end, which may not have computed it yet.
-  Tensor enqueue(const BatchLayout& layout, std::span<const float> residual = {},
-                 const std::function<void()>& after_layer = {});
+  Tensor enqueue(const BatchLayout& layout, const std::function<void()>& after_layer = {});
+
+  // A part's pieces. Each takes the residual stream as it finds it, unless it starts the model.
+  Tensor residual(size_t rows) const { return x_.first(rows); }
+  void run_layers(size_t run, const BatchLayout& layout, const std::function<void()>& after_layer = {});
+  Tensor run_head(size_t outputs, bool screened);
 
   // Whether a step with this many outputs may be screened. `rescore` then settles groups of a row of its result.
   bool screens(size_t outputs) const { return head_ && backend_.screens(*head_->linear, outputs); }
@@ -44,9 +40,6 @@ class Model {
     Tensor logits;
   };
 
-  Tensor enqueue_ops(const BatchLayout& layout, std::span<const float> residual,
-                     const std::function<void()>& after_layer);
-
   Backend& backend_;
   Batch* batch_;
   Tensor x_;
@@ -56,7 +49,8 @@ class Model {
   Routes* routes_ = nullptr;
   Rope rope_;
   const Embedding* embedding_ = nullptr;
-  std::vector<std::unique_ptr<Layer>> layers_;
+  std::vector<Range> runs_;
+  std::vector<std::unique_ptr<Layer>> layers_;  // null where the part has none
   std::optional<Head> head_;
 };
 

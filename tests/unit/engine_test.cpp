@@ -104,25 +104,6 @@ TEST_P(SameAnswer, WithAndWithoutSpeculationAndTheScreen) {
 INSTANTIATE_TEST_SUITE_P(EveryPath, SameAnswer,
                          testing::Combine(testing::Values("gpt_oss", "qwen3"), testing::ValuesIn(paths())));
 
-TEST(Model, TwoRangesOfLayersGiveTheLogitsOfTheWhole) {
-  const std::vector<Token> tokens = random_tokens(60, 4, kVocabulary);
-  const auto whole = load("gpt_oss", {.device = "cpu"});
-  Sequence first_sequence;
-  const Row expected = copy(whole->feed(first_sequence, tokens));
-
-  Checkpoint checkpoint = small_checkpoint("gpt_oss");
-  const auto front = make_backend("cpu", {.max_tokens = 64});
-  const auto back = make_backend("cpu", {.max_tokens = 64});
-  Model first_layers(checkpoint, *front, {0, 1}, 1);
-  Model last_layers(checkpoint, *back, {1, 4}, 1);
-  front->load({2, 2});
-  back->load({2, 2});
-  KvCache cache({2, 2}, checkpoint.config.window);
-  Sequence sequence;
-  const BatchLayout layout = cache.begin_step({{{&sequence, tokens}}});
-  EXPECT_EQ(copy(last_layers.forward(layout, first_layers.forward(layout))), expected);
-}
-
 TEST(Engine, SlidingLayersHoldOnlyTheirWindowAndAllPagesComeBack) {
   const auto engine = load("gpt_oss", {.prefill_chunk = 100});
   {

@@ -214,7 +214,7 @@ class FakeGpu final : public Gpu {
 inline EngineOptions on_card(FakeCard& card, EngineOptions options = {}) {
   options.device = "cuda";
   options.threads = 2;
-  options.open_gpu = [&card](const std::string&) { return std::make_unique<FakeGpu>(card); };
+  options.open_gpu = [&card](const std::string&, size_t) { return std::make_unique<FakeGpu>(card); };
   return options;
 }
 

@@ -107,7 +107,7 @@ TEST_F(PlacementTest, ExpertsOnTheHostCanStillBeStreamed) {
   const std::vector<Token> prompt = random_tokens(70, 2, kVocabulary);
   const auto logits_of = [&](Backend& backend) {
     Checkpoint checkpoint = small_checkpoint("gpt_oss");
-    Model model(checkpoint, backend, {0, 4}, 1);
+    Model model(checkpoint, backend, ModelPart::whole(checkpoint.config), 1);
     backend.stream_experts(backend.memory_use().least_expert_slots);
     backend.load({3, 3});
     KvCache cache({3, 3}, checkpoint.config.window);
@@ -164,7 +164,7 @@ TEST_F(PlacementTest, AutoTakesAGpuOnlyWhenToldToAndSaysWhyNot) {
   EXPECT_TRUE(place("qwen3", options).plan.device);
   card.free_bytes = 1000;
   EXPECT_THAT(place("qwen3", options).note, testing::AllOf(HasSubstr("using the CPU: "), HasSubstr("of GPU memory")));
-  options.open_gpu = [](const std::string&) -> std::unique_ptr<Gpu> { fail("there is no driver"); };
+  options.open_gpu = [](const std::string&, size_t) -> std::unique_ptr<Gpu> { fail("there is no driver"); };
   const Placement placement = place("qwen3", options);
   EXPECT_FALSE(placement.plan.device);
   EXPECT_EQ(placement.note, "using the CPU: there is no driver");

@@ -88,6 +88,7 @@ class CpuBackend final : public host::HostBackend {
     auto* mlp = make<PackedMlp>();
     matrices_.declare(*mlp, weights);
     declare_input(mlp->gate_up);
+    declare_sums(mlp->down.rows());
     const size_t slots = max_tokens() * weights.experts_per_token;
     hidden_.need(slots * mlp->down.input_bytes());
     expert_results_.need(slots * mlp->down.rows() * sizeof(float));
@@ -204,12 +205,14 @@ class CpuBackend final : public host::HostBackend {
       compute(work_.groups());
     }
     // Summed afterwards and in route order, whichever thread finished first.
+    begin_sum(x);
     for_rows(x.rows, [&](size_t token, size_t) {
       for (size_t route = token * chosen.per_token; route < (token + 1) * chosen.per_token; ++route) {
         add_scaled(row_of(x, token), chosen.routes[route].weight, results + work_.slot_of(route) * x.columns,
                    x.columns);
       }
     });
+    end_sum(x);
     count_product(timed, packed.gate_up);
     count_product(timed, packed.down);
     timed.op().experts += work_.experts().size();
@@ -381,9 +384,11 @@ class CpuBackend final : public host::HostBackend {
   }
 
   void multiply_add(Tensor x, const PackedMatrix& matrix, PackedMatrix::Rows inputs) {
+    begin_sum(x);
     multiply(matrix, work_.groups(), inputs, [&](size_t token, size_t first, size_t count, const float* sums) {
       add_scaled(row_of(x, token) + first, 1, sums, count);
     });
+    end_sum(x);
   }
 
   void prepare_mlp(Tensor x, const RmsNorm& norm, const PackedMlp& mlp) {

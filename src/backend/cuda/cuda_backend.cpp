@@ -12,6 +12,7 @@
 
 #include "backend/cuda/attention.h"
 #include "backend/cuda/chooser.h"
+#include "backend/cuda/nccl.h"
 #include "backend/cuda/products.h"
 #include "base/error.h"
 #include "base/numbers.h"
@@ -32,7 +33,9 @@ class CudaBackend final : public Backend {
       : device_(std::move(device)),
         options_(options),
         queue_(*device_, features),
-        products_(*device_, features, memory_, queue_, options.max_tokens) {}
+        products_(*device_, features, memory_, queue_, options.max_tokens) {
+    if (options.peers.count > 0) nccl_.emplace(*device_, memory_, queue_, options.peers);
+  }
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
   ~CudaBackend() override { queue_.drain(); }
@@ -101,6 +104,7 @@ class CudaBackend final : public Backend {
     mlp->down = &matrices_.declare(weights.down, Matrices::Role::plain, weights.experts);
     if (weights.experts == 1) products_.declare(*mlp->down);
     mlp->activation = weights.activation;
+    if (nccl_) nccl_->declare_sums(max_tokens() * mlp->down->rows);
     const size_t uses = max_tokens() * weights.experts_per_token;
     hidden_.need(uses * mlp->down->padded_columns() * sizeof(uint16_t));
     if (scores_.size_bytes() > 0) {
@@ -139,7 +143,7 @@ class CudaBackend final : public Backend {
   }
 
   MemoryUse device_memory_use() const override {
-    const size_t fixed_bytes = memory_.size_bytes(Use::fixed_scratch);
+    const size_t fixed_bytes = memory_.size_bytes(Use::fixed_scratch) + (nccl_ ? Nccl::kOwnBytes : 0);
     MemoryUse use = {memory_.size_bytes(Use::weights), memory_.size_bytes(Use::scratch) + fixed_bytes,
                      attention_.page_bytes(), fixed_bytes};
     matrices_.add_to(use);
@@ -165,6 +169,8 @@ class CudaBackend final : public Backend {
     queue_.wait();
   }
 
+  void connect() override { nccl_->connect(); }
+
   void write(Batch& batch, const BatchLayout& layout) override {
     settle();
     attention_.write(static_cast<DeviceBatch&>(batch), layout);
@@ -180,6 +186,15 @@ class CudaBackend final : public Backend {
   }
   std::span<const float> read_row(Tensor tensor, size_t row) override {
     return read_values(data_of(tensor) + row * tensor.columns, tensor.columns);
+  }
+
+  void send(Tensor x, size_t to) override {
+    settle();
+    nccl_->exchange({{{to, std::as_bytes(values_of(x))}}}, {});
+  }
+  void receive(Tensor x, size_t from) override {
+    before_writing(x);
+    nccl_->exchange({}, {{{from, std::as_writable_bytes(values_of(x))}}});
   }
 
   bool chooses() const override { return true; }
@@ -226,6 +241,7 @@ class CudaBackend final : public Backend {
   }
   void linear_add(Tensor x, Tensor in, const Linear& linear) override {
     multiply(x, in, {}, linear, Epilogue::add, "output");
+    end_sum(x);
   }
 
   void rotate_and_store(Tensor qkv, KvLayer& kv, Tensor rotations, const HeadNorms& norms,
@@ -283,9 +299,10 @@ class CudaBackend final : public Backend {
     if (x.rows == 0) return;
     const auto& own = static_cast<const DeviceMlp&>(mlp);
     const ProductParams gate = gate_params(own, prepare({x, norm, products_.takes_by_lane(x.rows)}), x.rows);
-    before_writing(x);
+    begin_sum(x);
     products_.dense(*own.gate_up, gate, "gate");
     products_.dense(*own.down, down_params(gate, data_of(x), x.columns, Epilogue::add), "down");
+    end_sum(x);
   }
 
   void experts_add(Tensor x, const RmsNorm& norm, const Routes& routes, const Mlp& experts) override {
@@ -293,7 +310,7 @@ class CudaBackend final : public Backend {
     const auto& own = static_cast<const DeviceMlp&>(experts);
     const auto& chosen = static_cast<const DeviceRoutes&>(routes);
     ProductParams gate = gate_params(own, prepare({x, norm, chosen.kernel == ProductKernel::stream}), x.rows);
-    before_writing(x);
+    begin_sum(x);
     gate.groups = chosen.groups->data<Group>();
     gate.uses = chosen.uses->data<int>();
     gate.use_weights = chosen.use_weights->data<float>();
@@ -303,6 +320,7 @@ class CudaBackend final : public Backend {
     products_.grouped(*own.gate_up, gate, chosen.kernel, chosen.most_groups, "expert gate");
     products_.grouped(*own.down, down, chosen.kernel, chosen.most_groups, "expert down");
     owed_ = {x, chosen.per_token};
+    end_sum(x);
   }
 
   std::vector<OpTime> take_profile() override {
@@ -398,6 +416,19 @@ class CudaBackend final : public Backend {
     if (operand_of_.x.buffer == tensor.buffer) operand_of_ = {};
   }
 
+  static std::span<float> values_of(Tensor x) { return {data_of(x), x.rows * x.columns}; }
+
+  // An op that adds to the residual stream does so between these two, and does not read the stream there.
+  void begin_sum(Tensor x) {
+    before_writing(x);
+    if (nccl_ && nccl_->group().own > 0) queue_.zero(data_of(x), values_of(x).size_bytes());
+  }
+  void end_sum(Tensor x) {
+    if (!nccl_ || nccl_->group().size == 1) return;
+    settle();
+    nccl_->sum_in_group(values_of(x));
+  }
+
   void multiply(Tensor out, Tensor in, const RmsNorm& norm, const Linear& linear, Epilogue epilogue, const char* role) {
     if (out.rows == 0) return;
     ProductParams params = {.in = prepare({in.first(out.rows), norm, products_.takes_by_lane(out.rows)}),
@@ -405,7 +436,7 @@ class CudaBackend final : public Backend {
                             .out_stride = static_cast<int>(out.columns),
                             .tokens = static_cast<int>(out.rows),
                             .epilogue = epilogue};
-    before_writing(out);
+    epilogue == Epilogue::add ? begin_sum(out) : before_writing(out);
     for (const Matrix* part : static_cast<const DeviceLinear&>(linear).parts) {
       products_.dense(*part, params, role);
       params.out += part->rows;
@@ -450,6 +481,7 @@ class CudaBackend final : public Backend {
   Products products_;
   Attention attention_{*device_, memory_, queue_, options_};
   Chooser chooser_{*device_, memory_, queue_};
+  std::optional<Nccl> nccl_;
   std::optional<ThreadPool> pool_;
 
   std::vector<std::unique_ptr<Resource>> resources_;

@@ -10,7 +10,7 @@ namespace {
 
 class CudaGpu final : public Gpu {
  public:
-  CudaGpu() {
+  explicit CudaGpu(size_t number) : device_(std::make_shared<Device>(number)) {
     // A model is planned, and loaded again after an unload, on a card that has passed already.
     static const bool warpgroups_pass = check_once();
     features_.warpgroups = features_.warpgroups && warpgroups_pass;
@@ -31,12 +31,12 @@ class CudaGpu final : public Gpu {
     return features_.warpgroups;
   }
 
-  std::shared_ptr<const Device> device_ = std::make_shared<Device>();
+  std::shared_ptr<const Device> device_;
   Features features_ = features_of(device_->card());
 };
 
 }  // namespace
 
-std::unique_ptr<Gpu> open_gpu() { return std::make_unique<CudaGpu>(); }
+std::unique_ptr<Gpu> open_gpu(size_t number) { return std::make_unique<CudaGpu>(number); }
 
 }  // namespace tetrad::cuda

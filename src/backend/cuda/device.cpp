@@ -41,8 +41,8 @@ Card describe_card(CUdevice device) {
 
 }  // namespace
 
-Device::Device() {
-  choose_card();
+Device::Device(size_t number) {
+  choose_card(number);
   check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "starting");
   try {
     bind();
@@ -59,7 +59,7 @@ Device::~Device() {
   driver().cuDevicePrimaryCtxRelease(device_);
 }
 
-void Device::choose_card() {
+void Device::choose_card(size_t number) {
   int count = 0;
   if (const CUresult started = driver().cuInit(0); started != CUDA_ERROR_NO_DEVICE) {
     check(started, "its driver started");
@@ -67,13 +67,18 @@ void Device::choose_card() {
   }
   if (count == 0)
     fail("the NVIDIA driver finds no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use --device cpu");
+  std::vector<CUdevice> new_enough;
   for (int index = 0; index < count; ++index) {
     check(driver().cuDeviceGet(&device_, index), "describing itself");
     card_ = describe_card(device_);
-    if (card_.major >= kLeastMajor) return;
+    if (card_.major >= kLeastMajor) new_enough.push_back(device_);
   }
-  fail("the {} has compute capability {}.{}, and the kernels need {}.0 (Ampere) or later; use --device cpu", card_.name,
-       card_.major, card_.minor, kLeastMajor);
+  if (new_enough.empty()) {
+    fail("the {} has compute capability {}.{}, and the kernels need {}.0 (Ampere) or later; use --device cpu",
+         card_.name, card_.major, card_.minor, kLeastMajor);
+  }
+  device_ = new_enough[number % new_enough.size()];
+  card_ = describe_card(device_);
 }
 
 Kernel Device::find(std::string name) const {
@@ -112,6 +117,7 @@ void Device::load_kernels() {
   kernels_.copy_page = find("copy_page");
   kernels_.prepare = find("prepare");
   kernels_.route = find("route");
+  kernels_.sum_ranks = find("sum_ranks");
   kernels_.adjust = find("adjust");
   kernels_.cut = find("cut");
   kernels_.choose = find("choose");

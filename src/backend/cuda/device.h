@@ -26,7 +26,7 @@ struct Kernels {
   // By form.
   std::array<Kernel, kForms> stream, narrow, wide, warpgroup, expand;
   std::array<std::array<AttentionKernels, 2>, 2> attention;  // by whether heads are large, and the cache 8-bit
-  Kernel finish_blas, rotations, copy_page, prepare, route, adjust, cut, choose;
+  Kernel finish_blas, rotations, copy_page, prepare, route, sum_ranks, adjust, cut, choose;
 };
 
 struct Card {
@@ -42,8 +42,8 @@ struct Card {
 // A card, with its context and the kernels.
 class Device {
  public:
-  // The first card that is new enough. Throws, with the cause and the fix, if there is none.
-  Device();
+  // The cards that are new enough take the numbers in turn. Throws, with the cause and the fix, if there is none.
+  explicit Device(size_t number = 0);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -61,7 +61,7 @@ class Device {
   Room room() const;
 
  private:
-  void choose_card();
+  void choose_card(size_t number);
   void load_kernels();
   Kernel find(std::string name) const;
 

@@ -4,7 +4,7 @@
 
 namespace tetrad::cuda {
 
-std::unique_ptr<Gpu> open_gpu() {
+std::unique_ptr<Gpu> open_gpu(size_t /*number*/) {
   fail("this build has no CUDA back end; build it with `make ALL=1`, or use --device cpu");
 }
 

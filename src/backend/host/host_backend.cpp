@@ -22,10 +22,19 @@ void HostRoutes::choose(size_t token, std::span<float> scores) {
 }
 
 HostBackend::Timed::Timed(HostBackend& backend, const char* name)
-    : profile_(backend.profile_),
+    : backend_(backend),
+      outer_(std::exchange(backend.timing_, this)),
+      profile_(backend.profile_),
       index_(static_cast<size_t>(std::ranges::find(profile_, name, &OpTime::name) - profile_.begin())) {
   if (index_ == profile_.size()) profile_.push_back({name});
   ++op().calls;
+}
+
+HostBackend::Timed::~Timed() {
+  const double seconds = stopwatch_.seconds();
+  op().seconds += seconds;
+  backend_.timing_ = outer_;
+  if (outer_ != nullptr) outer_->op().seconds -= seconds;
 }
 
 std::vector<OpTime> HostBackend::take_profile() { return std::exchange(profile_, {}); }
@@ -127,6 +136,30 @@ void HostBackend::write(Batch& batch, const BatchLayout& layout) {
 void HostBackend::write(Tensor out, std::span<const float> values) { std::ranges::copy(values, row_of(out, 0)); }
 
 std::span<const float> HostBackend::read(Tensor tensor) { return {row_of(tensor, 0), tensor.rows * tensor.columns}; }
+
+void HostBackend::send(Tensor x, size_t to) {
+  const Timed timed(*this, "other ranks");
+  peers_.ranks->post(to, std::as_bytes(read(x)));
+}
+
+void HostBackend::receive(Tensor x, size_t from) {
+  const Timed timed(*this, "other ranks");
+  peers_.ranks->receive(from, std::as_writable_bytes(std::span(row_of(x, 0), x.rows * x.columns)));
+}
+
+void HostBackend::declare_sums(size_t columns) {
+  others_parts_.need(Collectives::scratch_floats(peers_.group, max_tokens_ * columns) * sizeof(float));
+}
+
+void HostBackend::begin_sum(Tensor x) const {
+  if (peers_.group.own > 0) std::fill_n(row_of(x, 0), x.rows * x.columns, 0.0F);
+}
+
+void HostBackend::end_sum(Tensor x) {
+  if (peers_.group.size == 1) return;
+  const Timed timed(*this, "other ranks");
+  peers_.ranks->sum(peers_.group, {row_of(x, 0), x.rows * x.columns}, others_parts_.data<float>());
+}
 
 void HostBackend::copy_page(PerPool<PageId> from, PerPool<PageId> to) {
   for (const HostKvLayer* kv : kv_layers_) {

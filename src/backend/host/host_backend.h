@@ -19,7 +19,7 @@ namespace tetrad::host {
 class HostBackend : public Backend {
  public:
   explicit HostBackend(const BackendOptions& options)
-      : nodes_(options.nodes), pool_(options.threads, nodes_), max_tokens_(options.max_tokens) {}
+      : nodes_(options.nodes), pool_(options.threads, nodes_), max_tokens_(options.max_tokens), peers_(options.peers) {}
 
   size_t max_tokens() const final { return max_tokens_; }
 
@@ -36,6 +36,8 @@ class HostBackend : public Backend {
   void write(Batch& batch, const BatchLayout& layout) final;
   void write(Tensor out, std::span<const float> values) final;
   std::span<const float> read(Tensor tensor) final;
+  void send(Tensor x, size_t to) final;
+  void receive(Tensor x, size_t from) final;
   void copy_page(PerPool<PageId> from, PerPool<PageId> to) final;
   void read_page(Pool pool, PageId page, std::span<std::byte> out) final;
   void write_page(Pool pool, PageId page, std::span<const std::byte> bytes) final;
@@ -65,17 +67,19 @@ class HostBackend : public Backend {
     Arena::Region region_;
   };
 
-  // Adds its lifetime to the profile.
+  // Adds its lifetime to the profile, less that of any other within it.
   class Timed {
    public:
     Timed(HostBackend& backend, const char* name);
     Timed(const Timed&) = delete;
     Timed& operator=(const Timed&) = delete;
-    ~Timed() { op().seconds += stopwatch_.seconds(); }
+    ~Timed();
 
     OpTime& op() const { return profile_[index_]; }
 
    private:
+    HostBackend& backend_;
+    const Timed* outer_;
     std::vector<OpTime>& profile_;
     size_t index_;
     Stopwatch stopwatch_;
@@ -104,6 +108,11 @@ class HostBackend : public Backend {
   virtual void tune() {}
   std::span<const std::byte> weights_memory() const { return weights_.memory(); }
 
+  // An op that adds to the residual stream does so between these two, and does not read the stream there.
+  void declare_sums(size_t columns);
+  void begin_sum(Tensor x) const;
+  void end_sum(Tensor x);
+
   const std::vector<NumaNode>& nodes() const { return nodes_; }
   ThreadPool& pool() { return pool_; }
 
@@ -126,16 +135,19 @@ class HostBackend : public Backend {
   std::vector<NumaNode> nodes_;
   ThreadPool pool_;
   size_t max_tokens_;
+  Peers peers_;
   size_t fixed_tensor_bytes_ = 0;
   Arena weights_;
   Arena scratch_;
   Arena kv_;
   std::vector<std::unique_ptr<Resource>> resources_;
   std::vector<std::unique_ptr<Workspace>> workspaces_;
+  Workspace& others_parts_ = make_workspace();
   std::vector<HostKvLayer*> kv_layers_;
   std::vector<LoadJob> load_jobs_;
   size_t load_parts_ = 0;
   std::vector<OpTime> profile_;
+  const Timed* timing_ = nullptr;
 };
 
 }  // namespace tetrad::host

@@ -77,6 +77,7 @@ class ReferenceBackend final : public host::HostBackend {
   const Mlp* declare_mlp(const MlpWeights& weights) override {
     auto* mlp = make<StoredMlp>();
     mlp->weights = weights;
+    declare_sums(weights.down.weight->rows() / weights.experts);
     return mlp;
   }
 
@@ -91,8 +92,7 @@ class ReferenceBackend final : public host::HostBackend {
 
   void linear_add(Tensor x, Tensor in, const Linear& linear) override {
     const Timed timed(*this, "linear");
-    const Rows results = apply(static_cast<const StoredLinear&>(linear).weights, copy_rows(in.first(x.rows)));
-    for (size_t row = 0; row < x.rows; ++row) add_scaled(row_of(x, row), 1, results[row].data(), x.columns);
+    add_rows(x, apply(static_cast<const StoredLinear&>(linear).weights, copy_rows(in.first(x.rows))));
   }
 
   void rotate_and_store(Tensor qkv, KvLayer& kv, Tensor rotations, const HeadNorms& norms,
@@ -168,14 +168,14 @@ class ReferenceBackend final : public host::HostBackend {
 
   void mlp_add(Tensor x, const RmsNorm& norm, const Mlp& mlp) override {
     const Timed timed(*this, "mlp");
-    const Rows results = apply(static_cast<const StoredMlp&>(mlp).weights, 0, normed_rows(x, norm));
-    for (size_t row = 0; row < x.rows; ++row) add_scaled(row_of(x, row), 1, results[row].data(), x.columns);
+    add_rows(x, apply(static_cast<const StoredMlp&>(mlp).weights, 0, normed_rows(x, norm)));
   }
 
   void experts_add(Tensor x, const RmsNorm& norm, const Routes& routes, const Mlp& experts) override {
     const Timed timed(*this, "experts");
     const MlpWeights& weights = static_cast<const StoredMlp&>(experts).weights;
     const Rows normed = normed_rows(x, norm);
+    begin_sum(x);
     for (size_t expert = 0; expert < weights.experts; ++expert) {
       Rows inputs;
       std::vector<std::pair<size_t, float>> takers;
@@ -191,9 +191,16 @@ class ReferenceBackend final : public host::HostBackend {
         add_scaled(row_of(x, takers[i].first), takers[i].second, results[i].data(), x.columns);
       }
     }
+    end_sum(x);
   }
 
  private:
+  void add_rows(Tensor x, const Rows& results) {
+    begin_sum(x);
+    for (size_t row = 0; row < x.rows; ++row) add_scaled(row_of(x, row), 1, results[row].data(), x.columns);
+    end_sum(x);
+  }
+
   size_t declare_attention(const AttentionShape& shape) override {
     return kPageTokens * 2 * shape.head_dim * sizeof(float);
   }

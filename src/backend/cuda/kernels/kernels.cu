@@ -7,6 +7,7 @@
 #include "backend/cuda/kernels/product_stream.cuh"
 #include "backend/cuda/kernels/product_tiled.cuh"
 #include "backend/cuda/kernels/route.cuh"
+#include "backend/cuda/kernels/sum.cuh"
 
 namespace tetrad::cuda {
 
@@ -38,6 +39,7 @@ KERNEL(copy_page, PageCopyParams, 1024, 1) { copy_layer_page(p); }
 
 KERNEL(prepare, PrepareParams, 1024, 1) { prepare_rows(p); }
 KERNEL(route, RouteParams, kRouteWarps* kWarp, 2) { route_tokens(p); }
+KERNEL(sum_ranks, SumParams, 256, 4) { add_parts(p); }
 
 KERNEL(adjust, ChoiceParams, kChoiceThreads, 4) { adjust_logits(p); }
 KERNEL(cut, ChoiceParams, kCutThreads, 1) { cut_logits(p); }

@@ -116,6 +116,14 @@ struct PrepareParams {
   int unused;
 };
 
+struct SumParams {
+  float* own;
+  const float* others;  // [ranks - 1, count]
+  size_t count;
+  int ranks;
+  int own_index;
+};
+
 constexpr int kRouteWarps = 8;   // an expert each
 constexpr int kRouteTokens = 4;  // of a block
 constexpr int kMostExperts = 1024;

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "backend/cuda/memory.h"
+
+namespace tetrad::cuda {
+
+// The collectives between GPUs. They are work in the queue, like any other.
+class Nccl final : public Collectives {
+ public:
+  // What NCCL takes of the device's memory for itself. An estimate.
+  static constexpr size_t kOwnBytes = size_t{512} << 20;
+
+  // Throws if the library is missing.
+  Nccl(const Device& device, Memory& memory, Queue& queue, const Peers& peers);
+  Nccl(const Nccl&) = delete;
+  Nccl& operator=(const Nccl&) = delete;
+  ~Nccl() override;
+
+  void declare_sums(size_t most_values);
+  // Waits for every rank to do the same. Throws unless a known sum then comes out right.
+  void connect();
+
+  const RankGroup& group() const { return peers_.group; }
+  void sum_in_group(std::span<float> values) { sum(group(), values, others_parts_.data<float>()); }
+  void exchange(std::span<const Outgoing> outgoing, std::span<const Incoming> incoming) override;
+
+ private:
+  void add_in_order(const RankGroup& group, std::span<float> own, const float* others) override;
+  void check_sum();
+
+  const Device& device_;
+  Queue& queue_;
+  Peers peers_;
+  Memory::Block& others_parts_;
+  Memory::Block& trial_;
+  void* communicator_ = nullptr;
+};
+
+}  // namespace tetrad::cuda

@@ -1,0 +1,66 @@
+#include "cli/launch.h"
+
+#include <unistd.h>
+
+#include <memory>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "mpi/mpi_ranks.h"
+
+namespace tetrad::cli {
+namespace {
+
+// Open MPI's, and those of MPICH and of Slurm's PMI-2.
+bool is_one_of_several() {
+  return environment("OMPI_COMM_WORLD_SIZE").value_or("1") != "1" || environment("PMI_SIZE").value_or("1") != "1";
+}
+
+// Open MPI does that to two ranks unless it is told otherwise.
+void warn_of_one_core(const EngineOptions& options) {
+  const size_t allowed = allowed_cpus().size();
+  const auto online = static_cast<size_t>(sysconf(_SC_NPROCESSORS_ONLN));
+  if (!environment("OMPI_MCA_orte_bound_at_launch") || is_gpu(options.device) || default_threads() > 1 ||
+      (2 * allowed * options.seat.host_ranks > online && options.threads.value_or(1) <= allowed))
+    return;
+  log_line(LogLevel::warning,
+           "mpirun has bound each rank to one core; pass it `--bind-to none`, or `--map-by numa --bind-to numa`");
+}
+
+}  // namespace
+
+bool is_launched() {
+  return environment("OMPI_COMM_WORLD_SIZE") || environment("PMI_RANK") || environment("PMIX_RANK");
+}
+
+void run_on_ranks(EngineOptions& options, double timeout_seconds, const OpenCheckpoint& open,
+                  const std::function<void()>& command) {
+  const size_t wanted = options.parallel.ranks();
+  if (wanted == 1 && !is_one_of_several()) return command();
+  if (!is_launched()) {
+    fail("{} needs {} ranks, and this is one process; start it with `mpirun -n {} --bind-to none tetrad ...`",
+         options.parallel.flags(), wanted, wanted);
+  }
+  const std::unique_ptr<Ranks> ranks = join_ranks(timeout_seconds);
+  options.ranks = ranks.get();
+  options.seat = ranks->seat();
+  if (options.seat.rank > 0) return follow(options, open);
+
+  const std::unique_ptr<Ranks, void (*)(Ranks*)> dismissal(ranks.get(), [](Ranks* all) { dismiss_followers(*all); });
+  if (ranks->size() == 1) {
+    fail(
+        "{} needs {} ranks, but MPI finds only this one; pass `-n {}` to the mpirun of the MPI that tetrad was built "
+        "with",
+        options.parallel.flags(), wanted, wanted);
+  }
+  if (ranks->size() != wanted) {
+    fail(
+        "{} ranks were started, but --tensor-parallel {} and --pipeline-parallel {} need {}; make their product and "
+        "mpirun's -n the same",
+        ranks->size(), options.parallel.tensor, options.parallel.pipeline, wanted);
+  }
+  warn_of_one_core(options);
+  command();
+}
+
+}  // namespace tetrad::cli
