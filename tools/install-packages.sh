@@ -8,6 +8,8 @@ core="g++ cmake ninja-build pkg-config libcli11-dev libfmt-dev nlohmann-json3-de
 unit_tests="ccache libgtest-dev libgmock-dev libboost-context-dev"
 # Ubuntu has Chromium only as a snap, so the chat page's tests skip there.
 browser=$(! grep -qsx ID=debian /etc/os-release || echo chromium)
+# Version 22 leaves system headers unchecked, and so takes little more than half the time.
+tidy=$(grep -qsx ID=debian /etc/os-release && echo clang-tidy-22 || echo clang-tidy)
 packages=""
 for group in "$@"; do
   case $group in
@@ -17,7 +19,7 @@ for group in "$@"; do
     wheel) packages="$packages python3 python3-dev python3-venv" ;;
     cuda) packages="$packages python3 python3-venv" ;;
     mpi) command -v mpicxx >/dev/null || packages="$packages libopenmpi-dev openmpi-bin" ;;
-    lint) packages="$packages clang-format clang-tidy" ;;
+    lint) packages="$packages clang-format $tidy" ;;
     emulate) packages="$packages qemu-user g++-aarch64-linux-gnu" ;;
     *) echo "$0: there is no group $group" >&2 && exit 2 ;;
   esac

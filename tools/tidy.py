@@ -6,12 +6,14 @@ import hashlib
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+TIDY = shutil.which("clang-tidy-22") or "clang-tidy"
 
 
 def fingerprint(entry: dict[str, str], settings: bytes) -> str:
@@ -28,7 +30,7 @@ def check(entry: dict[str, str], build: Path, cache: Path, settings: bytes) -> b
     passed = cache / fingerprint(entry, settings)
     if passed.exists():
         return True
-    command = ["clang-tidy", "-p", str(build), "--quiet", "--extra-arg=-Wno-unknown-warning-option", entry["file"]]
+    command = [TIDY, "-p", str(build), "--quiet", "--extra-arg=-Wno-unknown-warning-option", entry["file"]]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -43,7 +45,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, required=True)
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
-    settings = subprocess.check_output(["clang-tidy", "--version"]) + (ROOT / ".clang-tidy").read_bytes()
+    settings = subprocess.check_output([TIDY, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
     entries = json.loads((args.build / "compile_commands.json").read_text())
     entries = [entry for entry in entries if Path(entry["file"]).resolve().is_relative_to(ROOT)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
