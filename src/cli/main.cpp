@@ -141,6 +141,8 @@ class CommandLine {
              "A site whose pages may call the server. May be repeated");
     add_list("--alias", options.aliases, "NAME", "Another name for the model. May be repeated");
     command.add_flag("--strict-model", options.strict_model, "Refuse requests that name any other model");
+    command.add_option("--instance", options.instance, "A name to put into stored responses' ids, for a router")
+        ->type_name("NAME");
     add_number<size_t>(command, "--parallel", serve_.parallel, 1, 1024, "The most answers at once. Default: 32");
     add_number<size_t>(command, "--queue", options.queue, 0, 10'000, "The most that may wait for them. Default: 512");
     add_number<size_t>(command, "--kv-tokens", serve_.engine.kv_tokens, 1, size_t{1} << 32,

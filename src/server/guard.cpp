@@ -1,6 +1,7 @@
 #include "server/guard.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "base/text.h"
 #include "server/api_error.h"
@@ -8,6 +9,9 @@
 
 namespace tetrad::server {
 namespace {
+
+// Ids then stay within 64 characters.
+constexpr size_t kMaxInstanceBytes = 24;
 
 // Its time depends on the length of `given` alone.
 bool is_key(std::string_view given, std::string_view key) {
@@ -41,6 +45,9 @@ void check_access(const ServerOptions& options) {
     if (origin != "*" && origin != "null" && !contains(origin, "://"))
       fail("--allow-origin is {}, but must be an address such as https://chat.example.org, or *", quote(origin));
   }
+  const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) != 0; };
+  if (options.instance.size() > kMaxInstanceBytes || !std::ranges::all_of(options.instance, is_plain))
+    fail("--instance is {}, but must be at most {} letters and digits", quote(options.instance), kMaxInstanceBytes);
 }
 
 void check_host_and_origin(const Request& request, const ServerOptions& options) {

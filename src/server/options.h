@@ -18,6 +18,7 @@ struct ServerOptions {
   std::vector<std::string> allowed_origins;
   std::vector<std::string> aliases;
   bool strict_model = false;
+  std::string instance;
   size_t queue = 512;
   std::string reasoning_field = "both";
   double heartbeat_seconds = 15;

@@ -1,5 +1,7 @@
 #include "server/service.h"
 
+#include "base/random.h"
+
 namespace tetrad::server {
 
 Places::Ticket Places::take(size_t count) {
@@ -20,6 +22,10 @@ Places::Ticket Places::take_locked(size_t count) {
             free_ += count;
             freed_.notify_one();
           }};
+}
+
+std::string Service::stored_id(std::string_view prefix) const {
+  return random_id(std::string(prefix) + options.instance + (options.instance.empty() ? "" : "_"));
 }
 
 }  // namespace tetrad::server

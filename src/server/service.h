@@ -65,6 +65,8 @@ struct Service {
         residency(std::move(source.reload), options.idle_unload_seconds) {}
 
   size_t context() const { return limits.context; }
+  // For a response or one of its items. It names the instance, so that a router can find the server that stores it.
+  std::string stored_id(std::string_view prefix) const;
 
   const ServerOptions options;
   const ModelCard card;

@@ -6,7 +6,7 @@ import struct
 import jsonschema
 import pytest
 from apis import APIS, Turn
-from command import tetrad, tokenize
+from command import refusal, tetrad, tokenize
 from serving import ARGUMENTS, HI, TIDES, TOOL, ScriptedServer, Server, answer, call, thought, wait_for
 
 every_api = pytest.mark.parametrize("api", APIS, ids=repr)
@@ -275,6 +275,21 @@ def test_stored_responses(model):
         )
         server.request(path, None, one, "DELETE")
         server.request("/v1/responses", following, one, status=400)
+
+
+def test_the_ids_of_what_is_stored_name_the_instance(model):
+    with ScriptedServer(model, "--instance", "West2") as server:
+        server.say(answer("Norwick."), call())
+        first = server.request("/v1/responses", {"input": "Where?"}).json
+        tools = [{"type": "function", **TOOL["function"]}]
+        second = server.request(
+            "/v1/responses", {"input": "When?", "previous_response_id": first["id"], "tools": tools}
+        )
+        ids = [item["id"] for item in (first, *first["output"], second.json["output"][-1])]
+        assert [name[:-32] for name in ids] == ["resp_West2_", "rs_West2_", "msg_West2_", "fc_West2_"]
+        assert server.request(f"/v1/responses/{first['id']}").json == first
+    for name in ("west_2", "Århus", "w" * 25):
+        assert "at most 24 letters and digits" in refusal("serve", model, "--instance", name)
 
 
 def test_custom_tools_namespaces_and_hosted_tools(scripted):

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "base/random.h"
 #include "base/text.h"
 #include "server/openai/openai.h"
 #include "server/openai/responses_output.h"
@@ -123,7 +122,7 @@ class ResponseWriter {
   Ask ask_;
   bool streams_;
   bool stores_;
-  std::string id_ = random_id("resp_");
+  std::string id_ = call_.service.stored_id("resp_");
   JsonObject head_;
   ResponsesOutput output_{call_, input_.tools};
 };

@@ -1,6 +1,5 @@
 #include "server/openai/responses_output.h"
 
-#include "base/random.h"
 #include "base/text.h"
 #include "chat/repair.h"
 #include "server/openai/openai.h"
@@ -63,7 +62,8 @@ void ResponsesOutput::open(const Event& event) {
   call_id_ = event.call.id;
   const auto declared = tools_.find(event.call.name);
   tool_ = declared != tools_.end() ? declared->second : ResponsesInput::Declared{event.call.name};
-  id_ = random_id(kind_ == Kind::reasoning ? "rs_" : kind_ == Kind::content ? "msg_" : tool_.custom ? "ctc_" : "fc_");
+  const char* call_prefix = tool_.custom ? "ctc_" : "fc_";
+  id_ = call_.service.stored_id(kind_ == Kind::reasoning ? "rs_" : kind_ == Kind::content ? "msg_" : call_prefix);
   emit("output_item.added", {{"output_index", items_.size()}, {"item", item("in_progress")}});
   if (is_text()) emit("content_part.added", place().add("part", part()));
 }
