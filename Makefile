@@ -4,6 +4,8 @@ PREFIX ?= /usr/local
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tetrad
 VENV := $(CACHE)/venv
 TRITON := $(CACHE)/triton
+RAY := $(CACHE)/ray
+KUBERNETES := $(CACHE)/kubernetes
 ARM := qemu-aarch64 -L /usr/aarch64-linux-gnu
 SOURCES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 KIT := build-gpu/kit
@@ -28,7 +30,7 @@ endif
 export TETRAD_BINARY := $(abspath $(BUILD))/tetrad
 
 .PHONY: all run test test-all test-sanitizers test-processors lint format clean unit-tests python gpu-check gpu-kit
-.PHONY: install bindings wheel triton triton-setup test-packages
+.PHONY: install bindings wheel triton triton-setup test-packages ray ray-setup test-ray test-containers
 .NOTPARALLEL:
 
 all:
@@ -73,6 +75,14 @@ triton-setup: wheel
 triton: triton-setup
 	"$(TRITON)/bin/python" deploy/triton/serve.py "$(MODEL)" $(TRITON_FLAGS)
 
+ray-setup: wheel
+	@test -x "$(RAY)/bin/pip" || python3 -m venv "$(RAY)"
+	@"$(RAY)/bin/pip" uninstall --quiet --yes tetrad 2>/dev/null
+	@"$(RAY)/bin/pip" install --quiet "$$(ls dist/tetrad-*.whl)[ray]"
+
+ray: ray-setup
+	"$(RAY)/bin/tetrad-ray" "$(MODEL)" $(RAY_FLAGS)
+
 test: bindings
 	$(BUILD)/tetrad_tests --gtest_brief=1
 	$(BUILD)/emulated $(BUILD)/tetrad_cuda_tests --gtest_brief=1
@@ -80,12 +90,21 @@ test: bindings
 	tools/isolated.sh TETRAD_BINARY="$(TETRAD_BINARY)" "$(VENV)/bin/pytest" tests/clients
 	tools/isolated.sh TETRAD_BINARY="$(TETRAD_BINARY)" "$(VENV)/bin/pytest" tests/ranks
 
-test-all: test test-packages test-sanitizers test-processors
+test-all: test test-packages test-ray test-containers test-sanitizers test-processors
 
 # Installs the Python package as users do, which compiles it again, and runs it in Triton.
 test-packages: bindings triton-setup
 	"$(VENV)/bin/pytest" tests/packages
 	tools/isolated.sh TETRAD_BINARY="$(TETRAD_BINARY)" TRITON_PYTHON="$(TRITON)/bin/python" "$(VENV)/bin/pytest" tests/triton
+
+test-ray: bindings ray-setup
+	"$(VENV)/bin/mypy" --python-executable "$(RAY)/bin/python" --cache-dir .mypy_cache/ray python/tetrad/ray
+	tools/isolated.sh TETRAD_BINARY="$(TETRAD_BINARY)" RAY_BIN="$(RAY)/bin" "$(VENV)/bin/pytest" tests/ray $(ARGS_PYTEST)
+
+# The Kubernetes project's client has its schemas.
+test-containers: all python
+	@test -d "$(KUBERNETES)" || "$(VENV)/bin/pip" install --quiet --target "$(KUBERNETES)" kubernetes==37.0.2
+	tools/isolated.sh TETRAD_BINARY="$(TETRAD_BINARY)" PYTHONPATH="$(KUBERNETES)" "$(VENV)/bin/pytest" tests/containers
 
 test-sanitizers: python
 	$(MAKE) unit-tests BUILD=build-address CMAKE_FLAGS=-DTETRAD_SANITIZE=address,undefined

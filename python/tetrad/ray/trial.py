@@ -1,0 +1,74 @@
+"""The application on a cluster of this machine alone, which ends with this process."""
+
+import logging
+import re
+import signal
+import sys
+import time
+
+import ray
+from ray import serve
+
+from .app import build
+from .process import StartError
+from .settings import Settings
+
+NAME = "tetrad"
+# Only bodies pass through it. Ray would set aside 30% of the memory.
+OBJECT_STORE_BYTES = 512 << 20
+# Of what Ray finds free. The rest is for Ray's own processes.
+MEMORY_SHARE = 0.8
+
+
+def _fit(settings: Settings, replicas: int) -> Settings:
+    """Shares the machine out. Left alone, each server would plan with all of its memory."""
+    resources = ray.cluster_resources()
+    # Ray would wait for ever for another node.
+    if (gpus := resources.get("GPU", 0)) < settings.gpus * replicas:
+        raise StartError(
+            f"{replicas} replicas need {settings.gpus * replicas:g} GPUs, but Ray finds {gpus:g}; "
+            "lower --gpus or the number of replicas"
+        )
+    if "--memory" in settings.flag_names():
+        return settings
+    share = int(MEMORY_SHARE * resources["memory"] / replicas) >> 20
+    return settings.model_copy(update={"flags": [*settings.flags, f"--memory={share}M"]})
+
+
+def _deploy(settings: Settings, host: str, port: int) -> None:
+    serve.start(http_options={"host": host, "port": port})
+    try:
+        serve.run(build(settings), name=NAME)
+    except RuntimeError as error:
+        # Ray gives a replica's exception only as the text of its traceback.
+        parts = [part for status in serve.status().applications.values() for part in status.deployments.values()]
+        report = "\n".join([str(error), *(part.message for part in parts)])
+        causes = re.findall(r"StartError: (.*)", report)
+        raise StartError(causes[-1] if causes else report) from None
+
+
+def run(settings: Settings, host: str, port: int) -> None:
+    replicas = settings.max_replicas or settings.replicas
+    ray.init(
+        "local",
+        num_cpus=replicas * settings.threads,
+        object_store_memory=OBJECT_STORE_BYTES,
+        include_dashboard=False,
+        logging_level=logging.WARNING,
+    )
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        _deploy(_fit(settings, replicas), host, port)
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        try:
+            print(f"{settings.replicas} replicas are ready at {url}", file=sys.stderr)
+            while True:
+                time.sleep(0.5)  # a signal may reach one of Ray's threads, and would not end a pause
+        except KeyboardInterrupt:
+            print("stopping once the running requests have ended; a second signal drops them", file=sys.stderr)
+            serve.delete(NAME, _blocking=False)
+            while NAME in serve.status().applications:
+                time.sleep(0.2)
+    finally:
+        ray.shutdown()
