@@ -49,10 +49,11 @@ class Cluster:
     def run(self, program, *args, **variables):
         return self.head.run(RAY_BIN / program, *args, env=self.env | variables, timeout=PATIENCE)
 
-    def write_config(self, prefix="/", **args):
+    def write_config(self, prefix="/", deployments=(), **args):
         config = yaml.safe_load(CONFIG.read_text())
         config["applications"][0]["args"] |= {"threads": 1, "flags": ["--context", 4096]} | args
         config["applications"][0]["route_prefix"] = prefix
+        config["applications"][0]["deployments"] += deployments
         self.config.write_text(yaml.safe_dump(config))
         return self.config
 
@@ -64,25 +65,21 @@ class Cluster:
 
         wait_for(reached)
 
-    def ask(self, source, target, *questions, prefix=""):
-        command = [*source.prefix, sys.executable, "-c", CLIENT, f"http://{target.address}:8080{prefix}/v1", *questions]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    def answers(self, source, target, *questions, prefix=""):
+        """The replicas that answer a client on `source`."""
+        lines = source.run(sys.executable, "-c", CLIENT, f"http://{target.address}:8080{prefix}/v1", *questions)
+        replicas, texts = zip(*map(json.loads, lines.splitlines()), strict=True)
+        assert set(texts) == {"Norwick."}
+        return set(replicas)
 
-    def answers(self, *args, **options):
-        return finished(self.ask(*args, **options))
+    def stream(self, question):
+        curl = ["curl", "-sS", "-H", "x-api-key: s3cret", "-d", json.dumps({"input": question, "stream": True})]
+        return subprocess.Popen([*self.head.prefix, *curl, "127.0.0.1:8080/v1/responses"], stdout=subprocess.PIPE)
 
     def status_at(self, host, path, *flags):
         curl = ["curl", "-s", "-m", "60", "-o", "/dev/null", "-w", "%{http_code}", *flags]
         command = [*self.head.prefix, *curl, f"http://{host.address}:8080{path}"]
         return int(subprocess.run(command, capture_output=True).stdout)
-
-
-def finished(client):
-    lines = client.communicate(timeout=PATIENCE)[0].splitlines()
-    assert client.returncode == 0
-    replicas, texts = zip(*map(json.loads, lines), strict=True)
-    assert set(texts) == {"Norwick."}
-    return set(replicas)
 
 
 @pytest.fixture
@@ -130,8 +127,7 @@ def test_an_update_drains_the_old_replicas(cleanup, model, prompter):
     cluster.run("serve", "deploy", cluster.write_config(**args))
     cluster.wait_for("RUNNING")
     (old,) = servers(head)
-    curl = ["curl", "-sS", "-H", "x-api-key: s3cret", "-d", '{"input": "slowly", "stream": true}']
-    running = subprocess.Popen([*head.prefix, *curl, "127.0.0.1:8080/v1/responses"], stdout=subprocess.PIPE, text=True)
+    running = cluster.stream("slowly")
     wait_for(lambda: prompter.count("slowly"))
 
     cluster.add_worker()
@@ -141,9 +137,31 @@ def test_an_update_drains_the_old_replicas(cleanup, model, prompter):
     assert cluster.answers(head, head, "Where?") == set(servers(cluster.worker))
     assert list(servers(head)) == [old]
     prompter.release.set()
-    assert "response.completed" in running.communicate(timeout=PATIENCE)[0]
+    assert b"response.completed" in running.communicate(timeout=PATIENCE)[0]
     assert running.returncode == 0
     wait_for(lambda: not servers(head))
+
+
+def test_replicas_come_and_go_with_the_load(cleanup, model, prompter):
+    cluster = Cluster(cleanup, dashboard=True, TETRAD_API_KEY="s3cret")
+    cluster.add_worker()
+    head, worker = cluster.head, cluster.worker
+    eager = {"min_replicas": 1, "max_replicas": 2, "target_ongoing_requests": 0.5}
+    eager |= {"upscale_delay_s": 1, "downscale_delay_s": 5, "look_back_period_s": 15}
+    deployments = [{"name": "Replica", "autoscaling_config": eager}]
+    config = cluster.write_config("/", deployments, model=str(model), program=str(prompter.program), replicas=1)
+    cluster.run("serve", "deploy", config)
+    cluster.wait_for("RUNNING")
+    assert len(servers(head) | servers(worker)) == 1
+
+    running = cluster.stream("forever")
+    wait_for(lambda: servers(head) and servers(worker))
+    cluster.wait_for("RUNNING", "UPSCALE_COMPLETED")
+    # The router is still ours after the file has changed the deployment's options.
+    assert len(cluster.answers(head, head, *(f"Where is harbour {number}?" for number in range(24)))) == 2
+    running.kill()
+    running.communicate()
+    wait_for(lambda: len(servers(head) | servers(worker)) == 1)
 
 
 def test_bad_arguments_show_in_the_status(cleanup, model):
@@ -155,6 +173,8 @@ def test_bad_arguments_show_in_the_status(cleanup, model):
     ):
         cluster.run("serve", "deploy", cluster.write_config(replicas=1, **args))
         cluster.wait_for("DEPLOY_FAILED", words)
+    cluster.run("serve", "deploy", cluster.write_config(replicas=1, threads=64))
+    cluster.wait_for("DEPLOYING", "Resources required for each replica")
 
 
 def test_without_the_dashboard_serve_run_deploys_the_same_file(cleanup, model, prompter):

@@ -70,7 +70,7 @@ def test_a_killed_replica_fails_only_its_own_requests_and_is_replaced(model, pro
         trial.process.wait()
 
 
-def test_a_replica_whose_device_has_failed_is_replaced(model, prompter):
+def test_an_unhealthy_replica_is_replaced_and_no_request_waits_for_ever(model, prompter):
     with Trial(model, "--program", prompter.program, "--replicas", 1) as trial:
         (broken,) = servers()
         assert (
@@ -79,6 +79,12 @@ def test_a_replica_whose_device_has_failed_is_replaced(model, prompter):
         )
         wait_for(lambda: servers() and broken not in servers())
         assert replica_of(trial.chat(HI)) != broken
+
+        # Now no replacement can start.
+        prompter.program.unlink()
+        os.kill(*servers().values(), signal.SIGKILL)
+        wait_for(lambda: trial.logged("must be tetrad's path"))
+        assert "no replica is ready" in trial.request("/api/tags", status=503).json["error"]
 
 
 def test_a_long_queue_adds_a_replica(model, prompter):

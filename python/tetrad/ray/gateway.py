@@ -20,6 +20,8 @@ log = logging.getLogger("ray.serve")
 # As in the server, by default.
 SMALL_BODY_BYTES = 64 << 10
 BODY_SECONDS = 600
+# Ray would keep a request for ever while there is no replica.
+ROUTING_SECONDS = 60
 
 
 class _Relay(Response):
@@ -71,6 +73,11 @@ class _Relay(Response):
     async def _ask(self, affinity: Affinity, body: bytes | int) -> None:
         # When the client leaves, Ray cancels this call and the one that it made.
         parts: Any = self._replicas.remote(affinity, self._head, body)
+        try:
+            await asyncio.wait_for(anext(parts), ROUTING_SECONDS)
+        except asyncio.TimeoutError:
+            parts.cancel()
+            return await self._refuse(503, "no replica is ready; try again, or see `serve status` for the cause")
         whole: bytearray | None = None
         async for part in parts:
             if isinstance(part, ResponseHead):
@@ -91,6 +98,7 @@ class _Relay(Response):
             error = {"type": "error", "error": {"type": "api_error", "message": message}}
         elif self._path.startswith(("/api/", "/v2")):
             error = {"error": message}
+        self._started = True
         response = Response(json.dumps(error), status, {"Retry-After": "2"}, "application/json")
         await response(self._request.scope, self._request.receive, self._send)
 

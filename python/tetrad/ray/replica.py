@@ -38,7 +38,11 @@ class Replica:
         self._port = self._server.port
 
     async def forward(self, affinity: Affinity, head: RequestHead, body: bytes | int) -> AsyncIterator[Part]:
-        """`upstream.exchange` with this replica's server. `affinity` is for the router."""
+        """`upstream.exchange` with this replica's server. `affinity` is for the router.
+
+        An empty part comes first, to tell a long answer from a request that no replica has taken.
+        """
+        yield b""
         try:
             async with contextlib.aclosing(upstream.exchange(self._port, head, body)) as response:
                 async for part in response:
