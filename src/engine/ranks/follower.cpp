@@ -1,5 +1,6 @@
 #include "engine/ranks/follower.h"
 
+#include "base/error.h"
 #include "engine/ranks/orders.h"
 #include "engine/ranks/stage.h"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "engine/ranks/orders.h"
 
 namespace tetrad {
@@ -60,6 +61,7 @@ auto Leader::or_end_job(const Work& work) {
   } catch (const std::exception& error) {
     ranks_.end_job(fmt::format("{}: {}", ranks_.name(0), error.what()));
   }
+  __builtin_unreachable();
 }
 
 void Leader::load() {

@@ -3,9 +3,7 @@
 #include <cstring>
 #include <string>
 #include <tuple>
-#include <utility>
 
-#include "base/error.h"
 #include "engine/ranks/rank_plan.h"
 
 // What rank 0 tells the others. A message is plain numbers and text, one value after the other.
@@ -130,11 +128,7 @@ class Unpacker {
   }
 
  private:
-  const char* next(size_t count, size_t size_bytes) {
-    if (count > (message_.size() - at_) / size_bytes)
-      fail("a message from another rank is cut short; run the same build of tetrad on every rank");
-    return message_.data() + std::exchange(at_, at_ + count * size_bytes);
-  }
+  const char* next(size_t count, size_t size_bytes);
 
   std::string message_;
   size_t at_ = 0;
