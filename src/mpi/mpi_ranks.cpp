@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <array>
 #include <condition_variable>
+#include <csignal>
+#include <fstream>
 #include <list>
 #include <mutex>
 #include <thread>
@@ -39,6 +41,20 @@ struct Place {
 };
 
 int as_int(size_t value) { return static_cast<int>(value); }
+
+// Open MPI's mpirun would wait for a lost host until TCP gives up, a quarter of an hour later. Two signals in a row are
+// how it is told not to. Only a rank that mpirun itself has started sends them.
+void stop_mpirun() {
+  const pid_t parent = getppid();
+  std::string name;
+  std::ifstream(fmt::format("/proc/{}/comm", parent)) >> name;
+  if (!name.starts_with("mpirun") && !name.starts_with("mpiexec")) return;
+  std::signal(SIGTERM, SIG_IGN);
+  for (const double seconds : {1.0, 0.2}) {  // first it must pass on what was logged
+    std::this_thread::sleep_for(Seconds(seconds));
+    kill(parent, SIGTERM);
+  }
+}
 
 class MpiRanks final : public Ranks {
  public:
@@ -116,8 +132,9 @@ class MpiRanks final : public Ranks {
   }
 
   void end_job(std::string_view cause) override {
+    log_line(LogLevel::error, cause);
     mutex_.lock();
-    abort_job(cause);
+    abort_job();
   }
 
  private:
@@ -184,9 +201,11 @@ class MpiRanks final : public Ranks {
       listen();
       for (size_t rank = 0; rank < size(); ++rank) {
         if (peers_[rank].has_left || peers_[rank].silent_seconds <= timeout_seconds_) continue;
-        abort_job(fmt::format(
+        log(LogLevel::error,
             "{} has heard nothing from {} for {:g} s; check that host and the network, or raise --rank-timeout",
-            name(seat_.rank), name(rank), timeout_seconds_));
+            name(seat_.rank), name(rank), timeout_seconds_);
+        if (peers_[rank].host != peers_[seat_.rank].host) stop_mpirun();
+        abort_job();
       }
     }
   }
@@ -226,8 +245,7 @@ class MpiRanks final : public Ranks {
     }
   }
 
-  [[noreturn]] static void abort_job(std::string_view cause) {
-    log_line(LogLevel::error, cause);
+  [[noreturn]] static void abort_job() {
     alarm(kMostAbortSeconds);  // MPI_Abort waits for the launcher, which may be out of reach too
     MPI_Abort(MPI_COMM_WORLD, 1);
     std::_Exit(1);

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -52,22 +53,23 @@ def test_a_cut_within_a_group_of_four_bit_blocks_keeps_the_weights():
     assert_meets_fidelity_bar("seed-oss", shared_logits(model("seed-oss"), 4, 1, "--quantize", "4bit"), rounded)
 
 
-def test_ranks_that_stream_their_experts_give_the_same_logits():
-    small = (*flags(2, 1), "--context", 300, "--prefill-chunk", 64, "--threads", 1)
-    plan = json.loads(tetrad("plan", model("gpt-oss"), *small, "--json").stdout)
-    memory = ("--memory", f"{(plan['total_bytes'] - plan['weights_bytes'] // 8) // 1024}K")
-    plan = json.loads(tetrad("plan", model("gpt-oss"), *small, *memory, "--json", status=None).stdout or "{}")
-    assert [rank["expert_streaming"] for rank in plan["ranks"]] == [True, True]
-    streamed = logits(model("gpt-oss"), TOKENS, PREFILL, *small, *memory, launcher=mpirun(2))
-    assert np.array_equal(streamed, shared_logits(model("gpt-oss"), 2, 1))
+def test_ranks_that_stream_their_experts_give_the_same_logits(tmp_path):
+    (tmp_path / "ids.json").write_text(json.dumps(TOKENS))
+    sizes = checkpoints.sizes(256, 2048, 4, 2) | {"num_local_experts": 16}
+    path = checkpoints.write_folder(tmp_path / "model", checkpoints.random_model("gpt-oss", **sizes))
+    command = ("logits", path, "--tokens", tmp_path / "ids.json", "--prefill", PREFILL, *flags(2, 1))
+    command += ("--out", tmp_path / "out.npy", "--context", 300, "--prefill-chunk", 64)
+    least = re.search(r"--memory (\d+M)", refusal(mpirun(2), *command, "--memory", "1M"))[1]
+    assert tetrad(*command, "--memory", least, launcher=mpirun(2)).stderr.count("expert streaming is on") == 2
+    assert np.array_equal(np.load(tmp_path / "out.npy"), shared_logits(path, 2, 1))
 
 
 def test_only_rank_0_speaks():
-    run = ("run", model("gpt-oss"), "--raw", "--seed", 1, "--max-tokens", 12)
-    answer = tetrad(*run, "Hi").stdout
-    assert tetrad(*run, *flags(1, 2), stdin="Hi", launcher=mpirun(2)).stdout == answer
+    run = ("run", model("gpt-oss"), "--raw", "--seed", 1, "--max-tokens", 12, "--json")
+    answer = json.loads(tetrad(*run, "Hi").stdout)
+    assert json.loads(tetrad(*run, *flags(1, 2), stdin="Hi", launcher=mpirun(2)).stdout) == answer
     chat = tetrad(*run, *flags(1, 2), "--chat", stdin="Hi\nHi\n", launcher=mpirun(2))
-    assert chat.stdout == 2 * answer
+    assert [json.loads(line)["content"] for line in chat.stdout.split("\n")[:-1]] == 2 * [answer["content"]]
     assert chat.stderr.count("> ") == 3
 
 

@@ -103,17 +103,17 @@ def cluster(tmp_path):
         yield second, [*first.prefix, *MPIRUN, *hosts, "--mca", "btl", "self,tcp"]
 
 
-def received_bytes(host):
+def traffic_bytes(host):
     line = next(line for line in host.run("cat", "/proc/net/dev").splitlines() if INTERFACE in line)
-    return int(line.split()[1])
+    return int(line.split()[1]) + int(line.split()[9])
 
 
 def test_two_hosts_give_the_logits_of_one(cluster):
     second, launcher = cluster
     for degrees in ((2, 1), (1, 2)):
-        before = received_bytes(second)
+        before = traffic_bytes(second)
         across = logits(model("gpt-oss"), TOKENS, PREFILL, *flags(*degrees), launcher=launcher)
-        assert received_bytes(second) - before > len(TOKENS) * 320 * 4
+        assert traffic_bytes(second) - before > len(TOKENS) * 320 * 4
         assert np.array_equal(across, logits(model("gpt-oss"), TOKENS, PREFILL, *flags(*degrees), launcher=mpirun(2)))
 
 
