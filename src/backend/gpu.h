@@ -21,6 +21,8 @@ class Gpu {
   virtual ~Gpu() = default;
 
   virtual std::string name() const = 0;
+  // Bytes that no other card has, or none if that is not known.
+  virtual std::string identity() const { return {}; }
   virtual size_t free_bytes() const = 0;
   virtual size_t total_bytes() const = 0;
   // Takes no device memory before its `load`, so a plan may try many. It may outlive this object.

@@ -11,9 +11,12 @@
 namespace tetrad::cli {
 namespace {
 
-// Open MPI's, and those of MPICH and of Slurm's PMI-2.
+// By Open MPI's variable, that of MPICH and of Slurm with PMI-2, or that of Slurm with PMIx.
 bool is_one_of_several() {
-  return environment("OMPI_COMM_WORLD_SIZE").value_or("1") != "1" || environment("PMI_SIZE").value_or("1") != "1";
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (const std::optional<std::string> size = environment(name)) return is_launched() && size != "1";
+  }
+  return false;
 }
 
 // Open MPI does that to two ranks unless it is told otherwise.
@@ -33,15 +36,14 @@ bool is_launched() {
   return environment("OMPI_COMM_WORLD_SIZE") || environment("PMI_RANK") || environment("PMIX_RANK");
 }
 
-void run_on_ranks(EngineOptions& options, double timeout_seconds, const OpenCheckpoint& open,
-                  const std::function<void()>& command) {
+void run_on_ranks(EngineOptions& options, const OpenCheckpoint& open, const std::function<void()>& command) {
   const size_t wanted = options.parallel.ranks();
   if (wanted == 1 && !is_one_of_several()) return command();
   if (!is_launched()) {
     fail("{} needs {} ranks, and this is one process; start it with `mpirun -n {} --bind-to none tetrad ...`",
          options.parallel.flags(), wanted, wanted);
   }
-  const std::unique_ptr<Ranks> ranks = join_ranks(timeout_seconds);
+  const std::unique_ptr<Ranks> ranks = join_ranks(options.parallel.timeout_seconds);
   options.ranks = ranks.get();
   options.seat = ranks->seat();
   if (options.seat.rank > 0) return follow(options, open);

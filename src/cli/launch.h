@@ -11,7 +11,6 @@ bool is_launched();
 
 // Runs a command that may have been started on several ranks. Rank 0 runs it, with `options` pointing to the ranks.
 // The others follow it, each on the checkpoint that `open` gives it.
-void run_on_ranks(EngineOptions& options, double timeout_seconds, const OpenCheckpoint& open,
-                  const std::function<void()>& command);
+void run_on_ranks(EngineOptions& options, const OpenCheckpoint& open, const std::function<void()>& command);
 
 }  // namespace tetrad::cli

@@ -76,7 +76,7 @@ class CommandLine {
     return command;
   }
 
-  void add_rank_options(CLI::App& command, Parallelism& parallel) {
+  static void add_rank_options(CLI::App& command, Parallelism& parallel) {
     const auto add = [&](const char* flag, auto& target, auto least, auto most, const std::string& help) {
       add_number(command, flag, target, least, most, help)
           ->group("One model on several ranks (start them with mpirun)");
@@ -86,14 +86,14 @@ class CommandLine {
     add("--pipeline-rounds", parallel.rounds, size_t{1}, kMaxLayers,
         fmt::format("On CPUs, a step passes each stage up to N times; fewer suit a slow network. Default: {}",
                     kDefaultRounds));
-    add("--rank-timeout", rank_timeout_seconds_, 1.0, 86400.0,
+    add("--rank-timeout", parallel.timeout_seconds, 1.0, 86400.0,
         "End the job if a rank is silent for X seconds. Default: 60");
   }
 
   template <class Arguments>
-  void on_ranks(void (*command)(const Arguments&), Arguments& arguments, OpenCheckpoint open = {}) const {
+  static void on_ranks(void (*command)(const Arguments&), Arguments& arguments, OpenCheckpoint open = {}) {
     if (!open) open = [&](const EngineOptions& options) { return open_model(arguments.model, options); };
-    run_on_ranks(arguments.engine, rank_timeout_seconds_, open, [&] { command(arguments); });
+    run_on_ranks(arguments.engine, open, [&] { command(arguments); });
   }
 
   void add_run() {
@@ -318,7 +318,6 @@ class CommandLine {
   }
 
   CLI::App app_{"Runs gpt-oss, Seed-OSS and small dense models.", "tetrad"};
-  double rank_timeout_seconds_ = 60;
   RunArguments run_;
   ServeArguments serve_;
   BatchArguments batch_;

@@ -101,9 +101,9 @@ class Run {
     if (!arguments_.raw) prepare();  // finds the faults in tools and schemas before the weights load
     engine_.load();
     log(LogLevel::info,
-        "Chatting with {}. \"\"\" starts and ends several lines, Ctrl-C stops an answer, /clear starts anew, and "
+        "Chatting with {}. \"\"\" starts and ends several lines, Ctrl-C {}, /clear starts anew, and "
         "Ctrl-D leaves.",
-        name_);
+        name_, arguments_.engine.ranks != nullptr ? "ends the job" : "stops an answer");
     catch_interrupts();
     const size_t opening = conversation_.messages.size();
     LineEditor editor;

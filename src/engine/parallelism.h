@@ -21,6 +21,7 @@ struct Parallelism {
   size_t tensor = 1;
   size_t pipeline = 1;
   std::optional<size_t> rounds;  // the most
+  double timeout_seconds = 60;   // for a rank to be silent, or to wait for the GPUs
 
   size_t ranks() const { return tensor * pipeline; }
   // As they would be typed.

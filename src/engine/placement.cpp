@@ -45,6 +45,7 @@ class Placer {
     const MemoryBudget budget = options_.gpu_budget(*gpu);
     const Candidate best = search(*gpu, budget);
     Placement placement = declare(gpu.get(), best);
+    placement.gpu_identity = gpu->identity();
     const Split& split = placement.split;
     placement.host_experts = (split.host_layers + split.host_expert_layers) * config_.experts;
     placement.plan =

@@ -38,6 +38,7 @@ constexpr unsigned kMostAbortSeconds = 5;
 struct Place {
   std::array<char, MPI_MAX_PROCESSOR_NAME> host{};
   size_t first_cpu = 0;
+  double timeout_seconds = 0;
 };
 
 int as_int(size_t value) { return static_cast<int>(value); }
@@ -149,7 +150,7 @@ class MpiRanks final : public Ranks {
   };
 
   void find_seat() {
-    Place own;
+    Place own{.timeout_seconds = timeout_seconds_};
     std::vector<Place> places(size());
     if (const std::vector<size_t> cpus = allowed_cpus(); !cpus.empty()) own.first_cpu = cpus.front();
     MPI_Request request = MPI_REQUEST_NULL;
@@ -161,6 +162,7 @@ class MpiRanks final : public Ranks {
     }
     wait_for({&request, 1});
     const std::scoped_lock lock(mutex_);
+    timeout_seconds_ = places.front().timeout_seconds;
     for (size_t rank = 0; rank < size(); ++rank) {
       peers_[rank].host = places[rank].host.data();
       if (rank == seat_.rank || places[rank].host != own.host) continue;

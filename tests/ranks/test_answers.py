@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -135,15 +136,31 @@ def test_a_server_on_four_ranks_batches_follows_grammars_and_keeps_its_cache(tmp
         assert complete(server, PROMPTS[2]) == (together[2], 0)
 
 
+def test_a_reload_keeps_to_the_copy_that_was_served(tmp_path):
+    repository = tmp_path / "hub/models--maker--Model"
+    (repository / "refs").mkdir(parents=True)
+
+    def publish(name, revision):
+        shutil.copytree(model(name), repository / "snapshots" / revision)
+        (repository / "refs/main").write_text(revision)
+
+    publish("gpt-oss", 40 * "a")
+    with SharedServer("maker/Model", 1, 2, env={"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}) as server:
+        before = complete(server, PROMPTS[0])
+        publish("llama3", 40 * "b")
+        server.request("/api/generate", {"keep_alive": 0})
+        assert complete(server, PROMPTS[0]) == before
+
+
 EMULATED = Path(BINARY).with_name("emulated")
-CUDA = ("--device", "cuda", "--prefill-chunk", 160)
+CUDA = ("--device", "cuda", "--prefill-chunk", 160, "--rank-timeout", 300)
 needs_nccl = pytest.mark.skipif(
     not EMULATED.with_name("emulator").joinpath("libnccl.so.2").exists(), reason="the build has no emulated NCCL"
 )
 
 
 def on_gpus(ranks, folder):
-    return [*mpirun(ranks), "env", f"EMULATED_NCCL={folder}", EMULATED]
+    return [*mpirun(ranks), "env", f"EMULATED_NCCL={folder}", f"EMULATED_CARDS={ranks}", EMULATED]
 
 
 @needs_nccl
@@ -161,10 +178,10 @@ def test_emulated_gpus_take_micro_batches_and_choose_tokens(tmp_path):
     small = checkpoints.sizes(64, 64, 2, 1) | {"num_hidden_layers": 2, "layer_types": None}
     path = checkpoints.write_folder(tmp_path / "model", checkpoints.random_model("gpt-oss", **small))
     prompts = [TOKENS + TOKENS[:250], TOKENS[::-1]]
-    settings = ("--device", "cuda", "--prefill-chunk", 600, "--context", 640, "--parallel", 1)
+    settings = ("--device", "cuda", "--prefill-chunk", 600, "--context", 640, "--parallel", 1, "--rank-timeout", 300)
     with Server(path, "--device", "reference") as server:
         wanted = [complete(server, prompt, logprobs=1, max_tokens=2)[0][0] for prompt in prompts]
-    launcher = ["env", f"EMULATED_NCCL={tmp_path}", "TETRAD_CUDA_WITHOUT=cublas", EMULATED]
+    launcher = ["env", f"EMULATED_NCCL={tmp_path}", "EMULATED_CARDS=2", "TETRAD_CUDA_WITHOUT=cublas", EMULATED]
     with SharedServer(path, 1, 2, *settings, launcher=launcher) as server:
         for prompt, choice in zip(prompts, wanted, strict=True):
             actual = complete(server, prompt, logprobs=1, max_tokens=2)[0][0]
@@ -172,10 +189,24 @@ def test_emulated_gpus_take_micro_batches_and_choose_tokens(tmp_path):
             assert actual["logprobs"]["token_logprobs"] == pytest.approx(choice["logprobs"]["token_logprobs"], abs=0.15)
 
 
+def run_on_two_gpus(degrees, *more):
+    return ("run", model("llama3"), "Hi", "--raw", "--context", 64, "--device", "cuda", *flags(*degrees), *more)
+
+
 @needs_nccl
-def test_links_that_lose_data_end_the_job_before_any_token(tmp_path):
-    run = ("run", model("llama3"), "Hi", "--raw", "--context", 64, *CUDA, *flags(2, 1))
-    result = tetrad(*run, launcher=on_gpus(2, tmp_path), env={"EMULATED_NCCL_DROPS": "1"}, status=1)
-    assert "a sum across the GPUs came out wrong" in result.stderr
+@pytest.mark.parametrize("degrees", [(2, 1), (1, 2)])
+def test_links_that_lose_data_end_the_job_before_any_token(degrees, tmp_path):
+    result = tetrad(
+        *run_on_two_gpus(degrees), launcher=on_gpus(2, tmp_path), env={"EMULATED_NCCL_DROPS": "1"}, status=1
+    )
+    assert "came out wrong after crossing the GPUs" in result.stderr
     assert result.stdout == ""
-    assert "NCCL failed while starting" in refusal([*mpirun(2), EMULATED], *run)
+
+
+@needs_nccl
+def test_gpus_that_cannot_work_together(tmp_path):
+    run = run_on_two_gpus((2, 1))
+    assert "would use the same GPU" in refusal([*mpirun(2), EMULATED], *run)
+    assert "NCCL failed while starting" in refusal([*mpirun(2), EMULATED], *run, env={"EMULATED_CARDS": "2"})
+    stalled = {"launcher": on_gpus(2, tmp_path / "no such folder"), "status": 1}
+    assert "has waited 5 s for the GPUs" in tetrad(*run, "--rank-timeout", 5, **stalled).stderr

@@ -191,7 +191,7 @@ TEST_P(SharedModel, ScreensAndCachedPrefixesChangeNoToken) {
           screened += logits.was_screened() ? 1 : 0;
         });
         EXPECT_EQ(generation.cached_tokens, &tokens == found.data() ? 0 : prompt.size() - 1);
-        EXPECT_EQ(screened > 0, engine.screens(1));
+        EXPECT_EQ(screened > 0, screen);
       }
     });
     EXPECT_EQ(found[0], found[1]);

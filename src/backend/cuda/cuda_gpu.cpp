@@ -17,6 +17,7 @@ class CudaGpu final : public Gpu {
   }
 
   std::string name() const override { return device_->card().name; }
+  std::string identity() const override { return device_->card().uuid; }
   size_t free_bytes() const override { return device_->room().free_bytes; }
   size_t total_bytes() const override { return device_->room().total_bytes; }
   std::unique_ptr<Backend> make_backend(const BackendOptions& options) const override {

@@ -27,7 +27,10 @@ Card describe_card(CUdevice device) {
   };
   std::array<char, 256> name{};
   check(driver().cuDeviceGetName(name.data(), name.size() - 1, device), "describing itself");
+  CUuuid uuid{};
+  check(driver().cuDeviceGetUuid(&uuid, device), "describing itself");
   Card card = {.name = name.data(),
+               .uuid = {uuid.bytes, sizeof uuid.bytes},
                .major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
                .minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
                .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),

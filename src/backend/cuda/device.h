@@ -31,6 +31,7 @@ struct Kernels {
 
 struct Card {
   std::string name;
+  std::string uuid;
   int major = 0;  // of the compute capability
   int minor = 0;
   int code_major = 0;  // of what its kernels were compiled for, which may be an older card

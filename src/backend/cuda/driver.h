@@ -11,6 +11,7 @@ namespace tetrad::cuda {
   X(cuDeviceGetAttribute)          \
   X(cuDeviceGetCount)              \
   X(cuDeviceGetName)               \
+  X(cuDeviceGetUuid)               \
   X(cuDevicePrimaryCtxRelease)     \
   X(cuDevicePrimaryCtxRetain)      \
   X(cuEventCreate)                 \

@@ -1,5 +1,7 @@
 #include "backend/cuda/nccl.h"
 
+#include <utility>
+
 #include "backend/cuda/shared_library.h"
 #include "backend/gpu.h"
 #include "base/numbers.h"
@@ -7,8 +9,8 @@
 namespace tetrad::cuda {
 namespace {
 
-constexpr size_t kTrialValues = 300;
-constexpr int kUint8 = 1;  // ncclUint8
+constexpr size_t kTrialValues = 300;  // few enough for the sums of 256 ranks to be exact
+constexpr int kUint8 = 1;             // ncclUint8
 
 struct UniqueId {
   std::array<std::byte, 128> bytes;
@@ -52,8 +54,7 @@ const Library& library() {
 void check_status(int status, const char* doing) {
   if (status == 0) return;
   throw DeviceError(
-      fmt::format("NCCL failed while {}: {}; give each rank a GPU of its own, and set NCCL_DEBUG=WARN to see more",
-                  doing, library().meaning(status)));
+      fmt::format("NCCL failed while {}: {}; set NCCL_DEBUG=WARN to see more", doing, library().meaning(status)));
 }
 
 }  // namespace
@@ -63,11 +64,11 @@ Nccl::Nccl(const Device& device, Memory& memory, Queue& queue, const Peers& peer
       queue_(queue),
       peers_(peers),
       others_parts_(memory.declare(Memory::Use::scratch)),
-      trial_(memory.declare(Memory::Use::fixed_scratch, kTrialValues * sizeof(float))) {
+      trial_(memory.declare(Memory::Use::fixed_scratch, 2 * kTrialValues * sizeof(float))) {
   library();
 }
 
-// Unlike an orderly end, this waits for no other rank. The queue has been drained.
+// It may wait for the host's other ranks to do the same, and rank 0 has told them to. The queue has been drained.
 Nccl::~Nccl() {
   if (communicator_ != nullptr) library().leave(communicator_);
 }
@@ -88,19 +89,29 @@ void Nccl::connect() {
     ranks.receive(0, id.bytes);
   }
   check_status(library().join(&communicator_, static_cast<int>(ranks.size()), id, static_cast<int>(own)), "starting");
-  check_sum();
+  check_links();
 }
 
-void Nccl::check_sum() {
-  std::array<float, kTrialValues> values;
-  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i * (group().own + 1));
+// Each rank passes a pattern to the next stage, and each group sums what it was given.
+void Nccl::check_links() {
+  const size_t ranks = peers_.ranks->size();
+  const size_t own = peers_.ranks->seat().rank;
+  std::array<float, 2 * kTrialValues> values{};
+  for (size_t i = 0; i < kTrialValues; ++i) values[i] = static_cast<float>(i * (own + 1));
   queue_.upload(trial_.data(), std::as_bytes(std::span(values)));
-  sum_in_group({trial_.data<float>(), values.size()});
-  queue_.download(std::as_writable_bytes(std::span(values)), trial_.data());
-  const size_t factor = group().size * (group().size + 1) / 2;
-  for (size_t i = 0; i < values.size(); ++i) {
+  std::span<float> given(trial_.data<float>(), kTrialValues);
+  if (group().size < ranks) {
+    const std::span<float> sent = std::exchange(given, {given.data() + kTrialValues, kTrialValues});
+    exchange({{{(own + ranks - group().size) % ranks, std::as_bytes(sent)}}},
+             {{{(own + group().size) % ranks, std::as_writable_bytes(given)}}});
+  }
+  sum_in_group(given);
+  queue_.download(std::as_writable_bytes(std::span(values).first(kTrialValues)), given.data());
+  const size_t first_sender = (group().first + group().size) % ranks;
+  const size_t factor = group().size * first_sender + group().size * (group().size + 1) / 2;
+  for (size_t i = 0; i < kTrialValues; ++i) {
     if (values[i] != static_cast<float>(i * factor))
-      throw DeviceError("a sum across the GPUs came out wrong; check their links, or use --device cpu");
+      throw DeviceError("known values came out wrong after crossing the GPUs; check their links, or use --device cpu");
   }
 }
 

@@ -17,7 +17,7 @@ class Nccl final : public Collectives {
   ~Nccl() override;
 
   void declare_sums(size_t most_values);
-  // Waits for every rank to do the same. Throws unless a known sum then comes out right.
+  // Waits for every rank to do the same. Throws unless known values then cross the links intact.
   void connect();
 
   const RankGroup& group() const { return peers_.group; }
@@ -26,7 +26,7 @@ class Nccl final : public Collectives {
 
  private:
   void add_in_order(const RankGroup& group, std::span<float> own, const float* others) override;
-  void check_sum();
+  void check_links();
 
   const Device& device_;
   Queue& queue_;

@@ -9,8 +9,8 @@ namespace {
 
 class Follower {
  public:
-  Follower(EngineOptions options, const OpenCheckpoint& open_checkpoint)
-      : options_(std::move(options)), open_checkpoint_(open_checkpoint) {}
+  Follower(EngineOptions options, const OpenCheckpoint& find_checkpoint)
+      : options_(std::move(options)), find_checkpoint_(find_checkpoint) {}
 
   // False once it is dismissed.
   bool obey(Unpacker order) {
@@ -19,10 +19,11 @@ class Follower {
       case Order::load:
         reply_or_refuse([&] {
           placement_->load(order.get<PerPool<size_t>>());
+          has_loaded_ = true;
           return std::string();
         });
         break;
-      case Order::connect: backend().connect(); break;
+      case Order::connect: stage_->connect(); break;
       case Order::step: step(order.get<BatchLayout>()); break;
       case Order::rescore: rescore(order); break;
       case Order::copy_page: copy_page(order); break;
@@ -52,7 +53,9 @@ class Follower {
       fail("it runs tetrad {}, and rank 0 runs {}; install the same version on every host", TETRAD_VERSION, version);
     auto shared = shared_options(options_);
     order.read(shared);
-    Checkpoint checkpoint = open_checkpoint_(options_);
+    // After an unload the name may lead to a newer copy, but rank 0 keeps to its own.
+    Checkpoint checkpoint = has_loaded_ ? open_checkpoint(path_) : find_checkpoint_(options_);
+    path_ = checkpoint.path;
     placement_ = place_model(checkpoint, options_);
     stage_.emplace(*placement_, checkpoint.config, options_);
     return RankPlan::of(checkpoint, *placement_, options_);
@@ -98,7 +101,9 @@ class Follower {
 
   EngineOptions options_;
   Ranks& ranks_ = *options_.ranks;
-  const OpenCheckpoint& open_checkpoint_;
+  const OpenCheckpoint& find_checkpoint_;
+  fs::path path_;
+  bool has_loaded_ = false;
   std::optional<Placement> placement_;
   std::optional<Stage> stage_;
 };

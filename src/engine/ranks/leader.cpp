@@ -74,7 +74,7 @@ void Leader::load() {
   }
   take_replies(ranks_);
   tell_others(ranks_, pack(Order::connect));
-  or_end_job([&] { backend_.connect(); });
+  or_end_job([&] { stage_.connect(); });
 }
 
 Tensor Leader::enqueue(const BatchLayout& layout) {
@@ -153,7 +153,13 @@ void Leader::write_page(Pool pool, PageId page, std::span<const std::byte> bytes
     const std::span<const std::byte> part = bytes.first(plans_[rank].plan.whole_page_bytes(pool));
     bytes = bytes.subspan(part.size());
     if (part.empty()) continue;
-    rank == 0 ? backend_.write_page(pool, page, part) : ranks_.post(rank, pack(Order::write_page, pool, page, part));
+    if (rank == 0) {
+      backend_.write_page(pool, page, part);
+      continue;
+    }
+    // Not posted: a disk that is faster than the network would fill the memory with copies.
+    const std::string order = pack(Order::write_page, pool, page, part);
+    ranks_.exchange({{{rank, std::as_bytes(std::span(order))}}}, {});
   }
 }
 

@@ -10,7 +10,7 @@ namespace tetrad {
 std::vector<RankPlan> plan_ranks(Checkpoint& checkpoint, const EngineOptions& options, Placement& placement);
 
 // Rank 0's side of a model that `plan_ranks` has opened: it tells the others what to do, and does its own part.
-// They cannot be told to stop half way, so any failure after loading ends the job.
+// They cannot be told to stop half way, so a failure in a step ends the job.
 class Leader {
  public:
   Leader(const Placement& placement, const ModelConfig& config, const EngineOptions& options,

@@ -54,8 +54,8 @@ auto members_of(Is<MemoryPlan> auto& plan) {
                   device);
 }
 auto members_of(Is<RankPlan> auto& rank) {
-  auto& [name, files, device, arithmetic, runs, chunk, plan] = rank;
-  return std::tie(name, files, device, arithmetic, runs, chunk, plan);
+  auto& [name, files, gpu, device, arithmetic, runs, chunk, plan] = rank;
+  return std::tie(name, files, gpu, device, arithmetic, runs, chunk, plan);
 }
 template <class... T>
 auto members_of(const std::tuple<T&...>& members) {

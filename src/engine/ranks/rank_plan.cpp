@@ -17,6 +17,7 @@ RankPlan RankPlan::of(const Checkpoint& checkpoint, const Placement& placement, 
   const size_t rank = options.seat.rank;
   return {options.ranks != nullptr ? options.ranks->name(rank) : fmt::format("rank {}", rank),
           options.ranks != nullptr ? Fingerprint(checkpoint, kSamples).contents : "",
+          options.ranks != nullptr ? placement.gpu_identity : "",
           placement.backend->describe(),
           placement.backend->arithmetic(),
           placement.part.runs,
@@ -34,6 +35,9 @@ void agree(std::span<RankPlan> ranks, const Parallelism& parallel) {
     }
     if (other.plan.device.has_value() != first.plan.device.has_value()) {
       fail("only one of {} and {} would use a GPU; give every rank the same --device", first.name, other.name);
+    }
+    if (const auto same = std::ranges::find(ranks, other.gpu, &RankPlan::gpu); !other.gpu.empty() && &*same != &other) {
+      fail("{} and {} would use the same GPU; start no more ranks on a host than it has GPUs", same->name, other.name);
     }
     // Each rank of a group routes for itself, and all must choose the same experts.
     if (const RankPlan& beside = ranks[parallel.group_of(rank).first]; other.arithmetic != beside.arithmetic) {

@@ -10,7 +10,9 @@ namespace tetrad {
 // What one rank would hold, and how it would compute.
 struct RankPlan {
   std::string name;
-  std::string files;  // a fingerprint, or nothing if the model is only planned
+  // These two tell one from another. They are empty unless the rank really runs.
+  std::string files;
+  std::string gpu;
   std::string device;
   std::string arithmetic;
   std::vector<Range> runs;

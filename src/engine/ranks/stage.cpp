@@ -20,9 +20,17 @@ Stage::Stage(const Placement& placement, const ModelConfig& config, const Engine
       layers_(config.layers),
       parallel_(options.parallel),
       rank_(options.seat.rank),
-      pass_tokens_(placement.plan.device ? kGpuPassTokens : kCpuPassTokens) {}
+      pass_tokens_(placement.plan.device ? kGpuPassTokens : kCpuPassTokens) {
+  if (placement.plan.device) watchdog_.emplace(*options.ranks, parallel_.timeout_seconds);
+}
+
+void Stage::connect() {
+  const Watchdog::Watch watched = watch();
+  backend_.connect();
+}
 
 Tensor Stage::step(const BatchLayout& layout) {
+  const Watchdog::Watch watched = watch();
   run_layers(layout);
   if (part_.vocabulary.size() > 0) {
     // Exact logits are bounds too, so a rank whose part of the head has no screen can go without.

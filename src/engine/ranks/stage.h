@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "engine/placement.h"
+#include "engine/ranks/watchdog.h"
 
 namespace tetrad {
 
@@ -11,6 +12,8 @@ class Stage {
  public:
   Stage(const Placement& placement, const ModelConfig& config, const EngineOptions& options);
 
+  // Once every rank has loaded.
+  void connect();
   // Every rank calls this with the same layout. It waits for the rank's own work, and returns its columns of the
   // logits, if it has any.
   Tensor step(const BatchLayout& layout);
@@ -18,6 +21,7 @@ class Stage {
   std::vector<float> rescore(size_t row, std::span<const uint32_t> groups);
 
  private:
+  Watchdog::Watch watch() { return watchdog_ ? watchdog_->watch() : Watchdog::Watch(nullptr, nullptr); }
   void run_layers(const BatchLayout& layout);
 
   Backend& backend_;
@@ -27,7 +31,8 @@ class Stage {
   Parallelism parallel_;
   size_t rank_;
   size_t pass_tokens_;
-  std::vector<float> outputs_;  // the residual stream's rows, from each micro-batch
+  std::optional<Watchdog> watchdog_;  // on a GPU
+  std::vector<float> outputs_;        // the residual stream's rows, from each micro-batch
   Tensor logits_;
   bool screened_ = false;
 };

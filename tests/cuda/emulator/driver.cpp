@@ -2,6 +2,7 @@
 // what the real driver would. These variables shape the card:
 //
 //   EMULATED_CAPABILITY   such as 86; 90 unless set, and 0 for no card
+//   EMULATED_CARDS        how many there are; 1 unless set
 //   EMULATED_CODE         the capability that the kernels were compiled for, if that is older
 //   EMULATED_NO_SPARE     graphs and cuBLAS find no memory
 //   EMULATED_DRIVER       such as 11080
@@ -118,7 +119,8 @@ CUresult cuDriverGetVersion(int* version) {
   return *version = static_cast<int>(setting("EMULATED_DRIVER", CUDA_VERSION)), CUDA_SUCCESS;
 }
 CUresult cuInit(unsigned /*flags*/) { return capability() == 0 ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; }
-CUresult cuDeviceGetCount(int* count) { return *count = 1, CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int* count) { return *count = static_cast<int>(setting("EMULATED_CARDS", 1)), CUDA_SUCCESS; }
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) { return *uuid = {{static_cast<char>(device)}}, CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
   return std::strncpy(name, "emulated GPU", static_cast<size_t>(size)), CUDA_SUCCESS;
