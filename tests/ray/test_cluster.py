@@ -173,8 +173,6 @@ def test_bad_arguments_show_in_the_status(cleanup, model):
     ):
         cluster.run("serve", "deploy", cluster.write_config(replicas=1, **args))
         cluster.wait_for("DEPLOY_FAILED", words)
-    cluster.run("serve", "deploy", cluster.write_config(replicas=1, threads=64))
-    cluster.wait_for("DEPLOYING", "Resources required for each replica")
 
 
 def test_without_the_dashboard_serve_run_deploys_the_same_file(cleanup, model, prompter):

@@ -20,6 +20,22 @@ OBJECT_STORE_BYTES = 512 << 20
 MEMORY_SHARE = 0.8
 
 
+def _start_ray(cpus: int) -> None:
+    try:
+        ray.init(
+            "local",
+            num_cpus=cpus,
+            object_store_memory=OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            logging_level=logging.WARNING,
+        )
+    except Exception as error:  # Ray raises nothing more exact
+        raise StartError(
+            f"Ray did not start ({error}); it gives up after 30 s, so try again if the machine is busy, or see its "
+            "logs in /tmp/ray"
+        ) from None
+
+
 def _fit(settings: Settings, replicas: int) -> Settings:
     """Shares the machine out. Left alone, each server would plan with all of its memory."""
     resources = ray.cluster_resources()
@@ -49,13 +65,7 @@ def _deploy(settings: Settings, host: str, port: int) -> None:
 
 def run(settings: Settings, host: str, port: int) -> None:
     replicas = settings.max_replicas or settings.replicas
-    ray.init(
-        "local",
-        num_cpus=replicas * settings.threads,
-        object_store_memory=OBJECT_STORE_BYTES,
-        include_dashboard=False,
-        logging_level=logging.WARNING,
-    )
+    _start_ray(replicas * settings.threads)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
