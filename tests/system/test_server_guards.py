@@ -349,6 +349,13 @@ def test_a_bad_variable_is_named_and_that_of_a_kubernetes_service_is_ignored(mod
     assert "--host" in refusal("serve", model, "--host", "0.0.0.0", env={"TETRAD_PORT": "tcp://10.0.0.1:8080"})
 
 
+def test_minus_one_lifts_the_default_limit_of_a_completion(model):
+    with Server(model, "--context", 40) as server:
+        for limit, tokens in (({}, 16), ({"max_tokens": -1}, 39), ({"n_predict": -1}, 39)):
+            reply = server.request("/v1/completions", {"prompt": [5], "ignore_eos": True} | limit)
+            assert reply.json["usage"]["completion_tokens"] == tokens
+
+
 def test_requests_in_the_forms_of_other_servers(server):
     assert server.chat(max_tokens=-1, logit_bias=[], functions=[]).json["usage"]["completion_tokens"] == 4
     body = {"prompt": [5], "temperature": 0}

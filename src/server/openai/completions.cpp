@@ -76,7 +76,8 @@ class Completion {
       request["best_of"].reject("at most `n`");
     Ask ask(call.service);
     ask.allows_no_tokens = true;
-    ask.options.max_tokens = ask.options.max_tokens.value_or(kDefaultMaxTokens);
+    if (request["max_tokens"].otherwise(request["n_predict"]).number_or(0) != -1)
+      ask.options.max_tokens = ask.options.max_tokens.value_or(kDefaultMaxTokens);
     ask.read_options(request);
     ask.choices = envelope_.choices();
     ask.raw_format = read_response_format(request);
