@@ -14,6 +14,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TIDY = shutil.which("clang-tidy-22") or "clang-tidy"
+# The flags are GCC's, and its stable sort calls a function that it has deprecated.
+IGNORED = ("unknown-warning-option", "deprecated-declarations")
 
 
 def fingerprint(entry: dict[str, str], settings: bytes) -> str:
@@ -30,7 +32,7 @@ def check(entry: dict[str, str], build: Path, cache: Path, settings: bytes) -> b
     passed = cache / fingerprint(entry, settings)
     if passed.exists():
         return True
-    command = [TIDY, "-p", str(build), "--quiet", "--extra-arg=-Wno-unknown-warning-option", entry["file"]]
+    command = [TIDY, "-p", str(build), "--quiet", *(f"--extra-arg=-Wno-{name}" for name in IGNORED), entry["file"]]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
