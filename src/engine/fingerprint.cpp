@@ -71,22 +71,23 @@ Fingerprint::Fingerprint(const Checkpoint& checkpoint, size_t samples) : content
 const std::string& build_fingerprint() {
   static const std::string kText = [] {
     const auto here = reinterpret_cast<uintptr_t>(&build_fingerprint);
+    const auto sum = [](const std::string& file) {
+      return fmt::format("{:x}", sampled_checksum(File(file), SIZE_MAX));
+    };
     std::string own;
     std::string libm;
     std::ifstream mappings("/proc/self/maps");
     for (std::string line; std::getline(mappings, line);) {
-      if (!contains(line, " r-xp ") || !contains(line, "/")) continue;
+      // Any mapping will do: an emulator shows none as executable.
+      if (!contains(line, "/")) continue;
       const std::string path = line.substr(line.find('/'));
-      const auto sum = [](const std::string& file) {
-        return fmt::format("{:x}", sampled_checksum(File(file), SIZE_MAX));
-      };
       // The link still leads to a program that has been replaced.
       if (std::stoull(line, nullptr, 16) <= here && here < std::stoull(line.substr(line.find('-') + 1), nullptr, 16))
         own = sum(path == fs::read_symlink("/proc/self/exe") ? "/proc/self/exe" : path);
-      if (contains(path, "/libm.so") || contains(path, "/libm-")) libm += " " + sum(path);
+      if (contains(path, "/libm.so") || contains(path, "/libm-")) libm = path;
     }
     if (own.empty()) fail("the prompt cache cannot tell this build from another without /proc; mount it");
-    return own + libm;
+    return libm.empty() ? own : own + " " + sum(libm);
   }();
   return kText;
 }
