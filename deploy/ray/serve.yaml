@@ -11,10 +11,9 @@ applications:
     args:
       model: gpt-oss-20b
       threads: 8
+      memory: 24G
       replicas: 2
       max_replicas: 8
-      # Replicas that share a node must each be given a part of its memory.
-      flags: [--memory, 24G]
     deployments:
       # With a second one, new requests still get through while Ray replaces the first.
       - name: Gateway

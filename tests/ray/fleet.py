@@ -64,6 +64,7 @@ class Trial(Endpoint):
     def __init__(self, *args):
         self.cleanup = contextlib.ExitStack()
         self.env = self.cleanup.enter_context(ray_environment())
+        del self.env["RAY_USAGE_STATS_ENABLED"]  # a trial sets that itself
         self.cleanup.callback(HERE.kill_processes)
         command = [RAY_BIN / "tetrad-ray", *map(str, args), "--port=0"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

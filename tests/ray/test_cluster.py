@@ -51,7 +51,7 @@ class Cluster:
 
     def write_config(self, prefix="/", deployments=(), **args):
         config = yaml.safe_load(CONFIG.read_text())
-        config["applications"][0]["args"] |= {"threads": 1, "flags": ["--context", 4096]} | args
+        config["applications"][0]["args"] |= {"threads": 1, "memory": "1G", "flags": ["--context", 4096]} | args
         config["applications"][0]["route_prefix"] = prefix
         config["applications"][0]["deployments"] += deployments
         self.config.write_text(yaml.safe_dump(config))
@@ -173,6 +173,8 @@ def test_bad_arguments_show_in_the_status(cleanup, model):
     ):
         cluster.run("serve", "deploy", cluster.write_config(replicas=1, **args))
         cluster.wait_for("DEPLOY_FAILED", words)
+    cluster.run("serve", "deploy", cluster.write_config(replicas=1, memory="100T"))
+    cluster.wait_for("DEPLOYING", f'"memory": {100 << 40}')
 
 
 def test_without_the_dashboard_serve_run_deploys_the_same_file(cleanup, model, prompter):

@@ -2,9 +2,11 @@
 
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
+import time
 
 import openai
 import pytest
@@ -68,6 +70,24 @@ def test_a_killed_replica_fails_only_its_own_requests_and_is_replaced(model, pro
 
         trial.process.kill()
         trial.process.wait()
+
+
+def test_a_silent_replica_holds_up_no_other_and_a_hung_server_is_replaced(model, prompter):
+    with Trial(model, "--program", prompter.program) as trial:
+        (victim, pid), (survivor, _) = servers().items()
+        there = {"Tetrad-Replica": victim}
+        os.kill(parent_of(pid), signal.SIGSTOP)
+        time.sleep(11)  # Ray trusts a replica's last queue length for 10 s
+        waiting = [trial.send("/health", None, there) for _ in range(16)]
+        for _ in range(4):
+            assert replica_of(trial.request("/health", None, {"Tetrad-Replica": survivor})) == survivor
+        assert not select.select([connection.sock for connection in waiting], [], [], 0)[0]
+        os.kill(parent_of(pid), signal.SIGCONT)
+        assert {replica_of(trial.receive(connection)) for connection in waiting} == {victim}
+
+        os.kill(pid, signal.SIGSTOP)
+        assert "the replica ended" in trial.request("/api/tags", None, there, status=503).json["error"]
+        wait_for(lambda: victim not in servers() and len(answering(trial)) == 2)
 
 
 def test_an_unhealthy_replica_is_replaced_and_no_request_waits_for_ever(model, prompter):
@@ -147,6 +167,7 @@ def test_bad_settings_are_refused_before_ray_starts(model):
     assert "--api-key KEY, or --no-auth" in refusal(model, "--host", "0.0.0.0")
     assert "--replicas: " in refusal(model, "--replicas", 0, status=2)
     assert "must be at least the fewest, 2" in refusal(model, "--max-replicas", 1, status=2)
+    assert "--memory: it must be a size" in refusal(model, "--memory", "plenty", status=2)
     assert "Ray names the replicas" in refusal(model, "--instance=a", status=2)
     assert "MODEL must come before --context" in refusal("--context", 512, model, status=2)
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
@@ -158,6 +179,7 @@ def test_bad_settings_are_refused_before_ray_starts(model):
     [
         ("--context=0", "--context is"),
         ("--program=/missing/tetrad", "must be tetrad's path"),
+        ("--memory=100T", "lower --memory"),
         ("--gpus=64", "lower --gpus"),
     ],
 )

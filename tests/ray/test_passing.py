@@ -208,11 +208,11 @@ def test_ray_is_closed(trial):
 
     raylet = next(pid for pid in HERE.processes() if proc(pid, "comm") == "raylet\n")
     assert "RAY_USAGE_STATS_ENABLED=0" in proc(raylet, "environ")
-    address = re.search("--gcs-address=([^\0]+)", proc(raylet, "cmdline"))[1]
+    address = re.search("\0--gcs-address=([^\0]+)", proc(raylet, "cmdline"))[1]
 
     def join(**variables):
         command = [RAY_BIN / "python", "-c", f"import ray; ray.init({address!r})"]
-        env = trial.env | {"RAY_AUTH_MODE": "token"} | variables
+        env = trial.env | {"RAY_AUTH_MODE": "token", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} | variables
         return subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
 
     assert join().returncode == 0

@@ -35,6 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--replicas", type=int, default=2, metavar="N", help="default: 2")
     add("--max-replicas", type=int, metavar="N", help="add replicas under load, up to N")
     add("--threads", type=int, metavar="N", help="for each replica. Default: a share of the cores")
+    add("--memory", metavar="SIZE", help="for each replica, such as 24G. Default: a share of what is free")
     add("--gpus", type=float, metavar="X", help="for each replica, which also needs --device cuda")
     add("--parallel", type=int, metavar="N", help="the most answers at once in a replica. Default: 32")
     add("--queue", type=int, metavar="N", help="the most that wait in a replica. Default: 512")
@@ -80,7 +81,7 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     if flags and sys.argv.index(flags[0]) < sys.argv.index(args.model):
         parser.error(f"MODEL must come before {flags[0]}")
-    settings = _settings(parser, args, flags)
+    settings = _settings(parser, args, [*flags, f"--allow-host={args.host}"])
     if args.api_key:
         os.environ["TETRAD_API_KEY"] = ",".join(args.api_key)
     try:

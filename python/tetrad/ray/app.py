@@ -24,7 +24,7 @@ def build(settings: Settings) -> serve.Application:
         size = {"autoscaling_config": {**limits, "target_ongoing_requests": TARGET_LOAD * settings.parallel}}
     replicas = serve.deployment(
         Replica,
-        ray_actor_options={"num_cpus": settings.threads, "num_gpus": settings.gpus},
+        ray_actor_options={"num_cpus": settings.threads, "num_gpus": settings.gpus, "memory": settings.memory or 0},
         max_ongoing_requests=settings.parallel + settings.queue + SPARE_REQUESTS,
         request_router_config={
             "request_router_class": "tetrad.ray.router:AffinityRouter",

@@ -56,7 +56,7 @@ class _Relay(Response):
             await self._refuse(408, "the request did not arrive in time; send it again")
 
     async def _read_body(self) -> bytes | None:
-        """None if it has been refused. A server judges the head and the size before a large body is held here."""
+        """None if it has been refused. A server judges the head and the size as soon as a body is large."""
         declared = int(self._request.headers.get("content-length", 0))
         allowed = SMALL_BODY_BYTES
         body = bytearray()

@@ -1,5 +1,6 @@
 """The deployment of which each replica owns one server."""
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -16,6 +17,9 @@ from .upstream import Part, RequestHead, ResponseHead
 
 log = logging.getLogger("ray.serve")
 
+HEALTH_SECONDS = 20  # less than Ray allows a check
+SILENT_CHECKS = 3
+
 
 def _die_too(status: int) -> None:
     # Ray stops routing to a dead actor at once, but to an unhealthy one only after three checks.
@@ -25,6 +29,7 @@ def _die_too(status: int) -> None:
 
 class Replica:
     _server: ServerProcess | None = None
+    _silent_checks = 0
 
     def __init__(self, settings: Settings) -> None:
         # The server would check this itself, but it sees only loopback, whatever Ray's proxy listens on.
@@ -55,7 +60,17 @@ class Replica:
             yield b"the request is not valid HTTP/1; check its target, and that it has one Host header"
 
     async def check_health(self) -> None:
-        if fault := await upstream.health(self._port):
+        try:
+            fault = await asyncio.wait_for(upstream.health(self._port), HEALTH_SECONDS)
+            self._silent_checks = 0
+        except asyncio.TimeoutError:
+            fault = f"it did not answer within {HEALTH_SECONDS} s"
+            self._silent_checks += 1
+        if self._silent_checks == SILENT_CHECKS:
+            # Ray would first wait for the server's requests to end, and they never do.
+            log.error("the server hangs, so it ends with its replica")
+            os._exit(1)
+        if fault:
             raise RuntimeError(f"the server is not healthy: {fault}")
 
     def __del__(self) -> None:

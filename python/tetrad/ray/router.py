@@ -4,6 +4,7 @@ import asyncio
 import collections
 import math
 import os
+import sys
 
 from ray.exceptions import RayError
 from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
@@ -24,6 +25,11 @@ class AffinityRouter(RequestRouter):
     def initialize_state(self, **options: int) -> None:
         self._parallel = options["parallel"]
         self._homes: collections.OrderedDict[bytes, str] = collections.OrderedDict()
+
+    @property
+    def max_num_routing_tasks(self) -> int:
+        """Ray routes two requests at a time for each replica, so a few that wait for a silent one would hold up all."""
+        return sys.maxsize
 
     async def choose_replicas(
         self, candidate_replicas: list[RunningReplica], pending_request: PendingRequest | None = None
@@ -47,7 +53,9 @@ class AffinityRouter(RequestRouter):
         return [[replicas[min(full_batches, key=full_batches.__getitem__)]]]
 
     def on_request_routed(self, pending_request: PendingRequest, replica_id: ReplicaID, result: object) -> None:
-        if key := pending_request.args[0].key:
+        affinity: Affinity = pending_request.args[0]
+        # The key of a request that names its replica is that of its own message, not of its conversation's first.
+        if (key := affinity.key) and not affinity.replica:
             self._homes[key] = replica_id.unique_id
             self._homes.move_to_end(key)
             if len(self._homes) > REMEMBERED_CONVERSATIONS:

@@ -45,10 +45,13 @@ def _fit(settings: Settings, replicas: int) -> Settings:
             f"{replicas} replicas need {settings.gpus * replicas:g} GPUs, but Ray finds {gpus:g}; "
             "lower --gpus or the number of replicas"
         )
-    if "--memory" in settings.flag_names():
-        return settings
-    share = int(MEMORY_SHARE * resources["memory"] / replicas) >> 20
-    return settings.model_copy(update={"flags": [*settings.flags, f"--memory={share}M"]})
+    memory = settings.memory or int(MEMORY_SHARE * resources["memory"] / replicas)
+    if resources["memory"] < memory * replicas:
+        raise StartError(
+            f"{replicas} replicas need {memory * replicas >> 20} MiB, but Ray finds {int(resources['memory']) >> 20}; "
+            "lower --memory or the number of replicas"
+        )
+    return settings.model_copy(update={"memory": memory})
 
 
 def _deploy(settings: Settings, host: str, port: int) -> None:
