@@ -22,6 +22,7 @@
 #include "base/text.h"
 #include "server/http/address.h"
 
+// NOLINTBEGIN(bugprone-unused-return-value): Asio returns a copy of the error that it puts into an argument.
 namespace tetrad::server {
 namespace {
 
@@ -474,3 +475,4 @@ void HttpServer::stop_on_signals() { listener_->stop_on_signals(); }
 void HttpServer::wait() { listener_->wait(); }
 
 }  // namespace tetrad::server
+// NOLINTEND(bugprone-unused-return-value)
