@@ -28,11 +28,11 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       initContainers:
-        # No probe times the download.
+        # No probe times the download. A pod that has the model starts without the Hub.
         - name: pull
           image: &image tetrad:latest
           imagePullPolicy: IfNotPresent
-          args: [pull, $(TETRAD_MODEL)]
+          args: [pull, --if-missing, $(TETRAD_MODEL)]
           env:
             - &model
               name: TETRAD_MODEL

@@ -147,7 +147,12 @@ struct PlanArguments {
 };
 void plan(const PlanArguments& arguments);
 
-void pull(const std::string& model);
+struct PullArguments {
+  std::string model;
+  bool if_missing = false;
+};
+void pull(const PullArguments& arguments);
+
 void list();
 
 }  // namespace tetrad::cli

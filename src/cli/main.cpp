@@ -1,5 +1,9 @@
 // The command line: each command's flags in, exit status out.
 
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
 #include <new>
 
 #include "base/log.h"
@@ -13,6 +17,12 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
+
+// A container's first process ignores every signal for which it has no handler. Some commands then set their own.
+void let_signals_end_the_process() {
+  if (getpid() != 1) return;
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int number) { std::_Exit(128 + number); });
+}
 
 // --api-key has TETRAD_API_KEY.
 std::string variable_of(const CLI::Option& option) {
@@ -190,11 +200,12 @@ class CommandLine {
   }
 
   void add_models() {
-    add_command("pull", "Download a model into the Hugging Face cache", "tetrad pull gpt-oss-20b",
-                [&] { pull(pull_model_); })
-        .add_option("MODEL", pull_model_, fmt::format("A Hub name, or one of {}", fmt::join(short_names(), ", ")))
+    CLI::App& command = add_command("pull", "Download a model into the Hugging Face cache", "tetrad pull gpt-oss-20b",
+                                    [&] { pull(pull_); });
+    command.add_option("MODEL", pull_.model, fmt::format("A Hub name, or one of {}", fmt::join(short_names(), ", ")))
         ->required()
         ->type_name("");
+    command.add_flag("--if-missing", pull_.if_missing, "Keep a copy that is here as it is, and ask the Hub nothing");
     add_command("list", "Show the models on this machine", "tetrad list", list);
   }
 
@@ -321,7 +332,7 @@ class CommandLine {
   RunArguments run_;
   ServeArguments serve_;
   BatchArguments batch_;
-  std::string pull_model_;
+  PullArguments pull_;
   PlanArguments plan_;
   BenchArguments bench_;
   EvalArguments eval_;
@@ -337,6 +348,7 @@ class CommandLine {
 int main(int argc, char** argv) {
   using tetrad::LogLevel;
   tetrad::spare_address_space();
+  tetrad::cli::let_signals_end_the_process();
   try {
     return tetrad::cli::CommandLine().execute(argc, argv);
   } catch (const std::bad_alloc&) {

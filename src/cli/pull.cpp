@@ -5,8 +5,11 @@
 
 namespace tetrad::cli {
 
-void pull(const std::string& model) {
-  print(pull_model(model, {.verify_cached = true, .check_readable = check_readable}).string() + "\n");
+void pull(const PullArguments& arguments) {
+  const hub::PullOptions options = {.verify_cached = true, .check_readable = check_readable};
+  const fs::path path =
+      arguments.if_missing ? locate_model(arguments.model, options) : pull_model(arguments.model, options);
+  print(path.string() + "\n");
 }
 
 }  // namespace tetrad::cli

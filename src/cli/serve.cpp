@@ -11,8 +11,6 @@ namespace tetrad::cli {
 
 void serve(const ServeArguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);  // a log that nobody reads is no reason to stop
-  // Until the server takes it over. A container's first process would otherwise ignore it while the weights load.
-  std::signal(SIGTERM, [](int number) { std::_Exit(128 + number); });
   if (std::getenv("TETRAD_API_KEY") != nullptr && arguments.server.api_keys.empty() && !arguments.server.no_auth)
     fail("TETRAD_API_KEY is set but holds no key; give it a secret, unset it, or pass --no-auth");
   server::check_access(arguments.server);

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -106,8 +107,10 @@ def probe(name):
 
 def test_a_pod_pulls_serves_and_drains(model, tmp_path):
     hub = MockHub(contents(model))
-    subprocess.run(**launch(PULL, tmp_path, TETRAD_MODEL=hub.repository, HF_ENDPOINT=hub.url), check=True)
+    pull = launch(PULL, tmp_path, TETRAD_MODEL=hub.repository, HF_ENDPOINT=hub.url)
+    subprocess.run(**pull, check=True)
     hub.close()
+    subprocess.run(**pull, check=True)
 
     serve = launch(SERVER, tmp_path, TETRAD_MODEL=hub.repository)
     health_check = {"args": IMAGE["HEALTHCHECK"].partition("CMD ")[2], "env": serve["env"], "shell": True}
@@ -140,6 +143,21 @@ def test_a_pod_pulls_serves_and_drains(model, tmp_path):
         assert pod.wait(120) == 0
     finally:
         pod.kill()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_first_process_of_a_container(number, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent_hub:
+        silent_hub.settimeout(60)
+        pull = launch(PULL, tmp_path, HF_ENDPOINT=f"http://127.0.0.1:{silent_hub.getsockname()[1]}")
+        pull["args"][1:1] = ["--pid", "--kill-child"]
+        container = subprocess.Popen(**pull)
+        try:
+            with silent_hub.accept()[0]:
+                os.kill(int(subprocess.check_output(["pgrep", "-P", str(container.pid)])), number)
+                assert container.wait(20) == 128 + number
+        finally:
+            container.kill()
 
 
 def test_a_pod_with_an_empty_secret_does_not_serve(model, tmp_path):

@@ -166,6 +166,14 @@ def test_weights_are_not_downloaded_for_nothing(hub, gguf_file):
     assert not [name for name, _ in hub.downloads() if name.endswith((".safetensors", ".gguf"))]
 
 
+def test_if_missing_asks_the_hub_only_once(hub, folder):
+    path = tetrad("pull", "--if-missing", REPOSITORY).stdout
+    assert contents(Path(path.strip())) == contents(folder)
+    hub.requests.clear()
+    assert tetrad("pull", "--if-missing", REPOSITORY).stdout == path
+    assert not hub.requests
+
+
 def test_pull_replaces_a_cached_file_that_has_been_damaged(hub, folder):
     with (pull() / FIRST_SHARD).open("r+b") as file:
         file.write(bytes(4096))
