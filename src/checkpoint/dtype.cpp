@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/numbers.h"
+#include "checkpoint/code_vectors.h"
 #include "checkpoint/quantize.h"
 
 namespace tetrad {
@@ -13,14 +14,8 @@ namespace {
 
 static_assert(sizeof(Q8Block) == 34 && sizeof(Mxfp4Block) == 17);
 
+using codes::load;
 using Floats = std::array<float, kBlockColumns>;
-
-template <class T>
-T load(const std::byte* in) {
-  T value;
-  std::memcpy(&value, in, sizeof value);
-  return value;
-}
 
 Floats decode_block(DType type, const std::byte* in) {
   Floats values;

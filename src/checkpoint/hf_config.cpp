@@ -105,16 +105,21 @@ void check_quantization(const Json& json, const std::string& origin) {
   }
 }
 
-// The config of gpt-oss's original/ folder, in the terms of OpenAI's own code.
-ModelConfig parse_original_config(const Json& json, const std::string& origin) {
-  ModelConfig config = architecture_defaults("gpt_oss", origin);
+// Those that transformers and OpenAI's own code name alike.
+void parse_sizes(const Json& json, ModelConfig& config) {
   config.layers = json["num_hidden_layers"].integer(1, kMaxLayers);
   config.hidden = json["hidden_size"].integer(1, kMaxWidth);
   config.intermediate = json["intermediate_size"].integer(1, kMaxWidth);
   config.heads = json["num_attention_heads"].integer(1, kMaxHeads);
-  config.kv_heads = json["num_key_value_heads"].integer(1, kMaxHeads);
-  config.head_dim = json["head_dim"].integer(2, kMaxHeadDim);
+  config.kv_heads = json["num_key_value_heads"].otherwise(json["num_attention_heads"]).integer(1, kMaxHeads);
   config.vocabulary = json["vocab_size"].integer(1, kMaxVocabulary);
+}
+
+// The config of gpt-oss's original/ folder, in the terms of OpenAI's own code.
+ModelConfig parse_original_config(const Json& json, const std::string& origin) {
+  ModelConfig config = architecture_defaults("gpt_oss", origin);
+  parse_sizes(json, config);
+  config.head_dim = json["head_dim"].integer(2, kMaxHeadDim);
   config.experts = json["num_experts"].integer(1, kMaxExperts);
   config.experts_per_token = json["experts_per_token"].integer(1, kMaxExperts);
   config.swiglu_limit = json["swiglu_limit"].number_or(config.swiglu_limit);
@@ -141,13 +146,8 @@ ModelConfig parse_hf_config(const Json& json, const std::string& origin) {
   if (is_original_config(json)) return parse_original_config(json, origin);
   ModelConfig config = architecture_defaults(json["model_type"].string(), origin);
   check_quantization(json, origin);
-  config.layers = json["num_hidden_layers"].integer(1, kMaxLayers);
-  config.hidden = json["hidden_size"].integer(1, kMaxWidth);
-  config.intermediate = json["intermediate_size"].integer(1, kMaxWidth);
-  config.heads = json["num_attention_heads"].integer(1, kMaxHeads);
-  config.kv_heads = json["num_key_value_heads"].otherwise(json["num_attention_heads"]).integer(1, kMaxHeads);
+  parse_sizes(json, config);
   if (json.has("head_dim")) config.head_dim = json["head_dim"].present() ? json["head_dim"].integer(2, kMaxHeadDim) : 0;
-  config.vocabulary = json["vocab_size"].integer(1, kMaxVocabulary);
   config.context = json["max_position_embeddings"].integer(1, kMaxContext);
   config.norm_epsilon = json["rms_norm_eps"].number_or(config.norm_epsilon);
   config.tied_head = json["tie_word_embeddings"].boolean_or(false);

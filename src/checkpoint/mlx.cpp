@@ -22,8 +22,7 @@ void check_mlx_mode(const std::string& mode, const std::string& origin) {
   if (mode == "affine" || mode == "mxfp4") return;
   fail(
       "{}: the weights are quantised in MLX's mode {}, which tetrad does not read; use a copy in the mode affine "
-      "(named "
-      "4bit, 8bit and so on) or mxfp4",
+      "(named 4bit, 8bit and so on) or mxfp4",
       origin, quote(mode));
 }
 

@@ -222,8 +222,8 @@ std::vector<std::shared_ptr<const File>> Graph::files() const {
 void Graph::refuse(std::string_view fault) const {
   fail(
       "{}: {}; tetrad reads what ONNX Runtime GenAI's model builder exports for the CPU or WebGPU, so use such a "
-      "folder "
-      "(for gpt-oss: cpu_and_mobile/ or webgpu/ of onnxruntime/gpt-oss-20b-onnx), or the model's safetensors or GGUF",
+      "folder (for gpt-oss: cpu_and_mobile/ or webgpu/ of onnxruntime/gpt-oss-20b-onnx), or the model's safetensors or "
+      "GGUF",
       path().string(), fault);
 }
 
