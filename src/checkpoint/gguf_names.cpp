@@ -6,7 +6,7 @@
 #include <array>
 #include <charconv>
 #include <optional>
-#include <tuple>
+#include <set>
 
 #include "base/text.h"
 
@@ -17,6 +17,15 @@ std::optional<size_t> five_digits(std::string_view text) {
   size_t value = 0;
   return std::from_chars(text.data(), text.data() + 5, value).ptr == text.data() + 5 ? std::optional(value)
                                                                                      : std::nullopt;
+}
+
+// Vision projectors, calibration data, draft heads for speculation, and the hidden files that macOS leaves.
+bool is_companion(const std::string& stem) {
+  const std::string path = "/" + lower_case(stem);
+  const std::string_view name = std::string_view(path).substr(path.rfind('/') + 1);
+  const std::array kPrefixes = {"imatrix_", "mtp-", "eagle3-", "dflash-", "dspark-"};
+  return contains(path, "mmproj") || contains(path, "/.") || name.ends_with("imatrix") ||
+         std::ranges::any_of(kPrefixes, [&](const char* prefix) { return name.starts_with(prefix); });
 }
 
 }  // namespace
@@ -33,11 +42,13 @@ GgufName::GgufName(const std::string& file_name) : stem(file_name) {
   if (count > 0) stem.resize(stem.size() - kTailSize);
 }
 
+std::string GgufName::part(size_t number) const {
+  return count == 0 ? stem + extension : fmt::format("{}-{:05}-of-{:05}{}", stem, number, count, extension);
+}
+
 std::vector<std::string> GgufName::parts() const {
-  if (count == 0) return {stem + extension};
-  std::vector<std::string> names;
-  for (size_t part = 1; part <= count; ++part)
-    names.push_back(fmt::format("{}-{:05}-of-{:05}{}", stem, part, count, extension));
+  std::vector<std::string> names = {part(1)};
+  while (names.size() < count) names.push_back(part(names.size() + 1));
   return names;
 }
 
@@ -48,21 +59,12 @@ bool names_unread_type(const std::string& file) {
 }
 
 std::vector<std::string> gguf_models(const std::vector<std::string>& files) {
-  std::vector<std::string> models;
+  std::set<std::string> models;
   for (const std::string& file : files) {
     const GgufName name(file);
-    // Vision projectors, calibration data, and the hidden files that macOS leaves.
-    const bool other = contains(lower_case(file), "mmproj") || contains("/" + file, "/.") ||
-                       lower_case(name.stem).ends_with("imatrix") || contains("/" + lower_case(file), "/imatrix_");
-    if (!name.extension.empty() && !other) models.push_back(name.parts().front());
+    if (!name.extension.empty() && !is_companion(name.stem)) models.insert(name.part(1));
   }
-  std::ranges::sort(models, {}, [](const std::string& file) {
-    const std::array kTypes = {"mxfp4", "q8_0", "f16", "fp16", "f32", "q4_k_m"};
-    const auto type = std::ranges::find_if(kTypes, [&](const char* mark) { return contains(lower_case(file), mark); });
-    return std::tuple(names_unread_type(file), type - kTypes.begin(), file);
-  });
-  models.erase(std::unique(models.begin(), models.end()), models.end());
-  return models;
+  return {models.begin(), models.end()};
 }
 
 }  // namespace tetrad

@@ -12,12 +12,13 @@ struct GgufName {
   std::string extension;  // empty unless it is .gguf, in any letter case
 
   explicit GgufName(const std::string& file_name);
-  // The names of all the files of this model, in order.
+  // The name of one of this model's files, counted from 1.
+  std::string part(size_t number) const;
+  // All of them, in order.
   std::vector<std::string> parts() const;
 };
 
-// The first file of each GGUF model among these. Those whose names promise a type that tetrad reads come first, the
-// smallest type before the larger.
+// The first file of each GGUF model among these, sorted.
 std::vector<std::string> gguf_models(const std::vector<std::string>& files);
 
 // Whether the name says that the file is in a type that tetrad does not read, as in `model-IQ2_XS.gguf`.

@@ -8,23 +8,23 @@
 #include <functional>
 #include <map>
 #include <set>
-#include <tuple>
 
 #include "base/text.h"
 #include "checkpoint/gguf_names.h"
 #include "checkpoint/hf_config.h"
 #include "checkpoint/onnx/graph.h"
+#include "checkpoint/onnx/onnx_layout.h"
 #include "checkpoint/safetensors.h"
 
 namespace tetrad {
 namespace {
 
-constexpr const char* kOnnxConfigName = "genai_config.json";
-
 std::string folder_of(const std::string& file) { return fs::path(file).parent_path().string(); }
 std::string name_of(const std::string& file) { return fs::path(file).filename().string(); }
 std::string within(const std::string& folder, const std::string& name) { return (fs::path(folder) / name).string(); }
-bool has(const std::vector<std::string>& files, const std::string& file) { return std::ranges::count(files, file) > 0; }
+bool has(const std::vector<std::string>& files, const std::string& file) {
+  return std::ranges::binary_search(files, file);
+}
 bool is_alphanumeric(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0; }
 
 bool is_weights(const std::string& name) { return name.starts_with("model") && name.ends_with(".safetensors"); }
@@ -79,7 +79,7 @@ std::vector<Variant> folder_variants(const std::vector<std::string>& files) {
     const std::string folder = folder_of(file);
     if (name_of(file) == "config.json" && with_weights.contains(folder))
       variants.push_back({Variant::Format::safetensors, folder, folder});
-    if (name_of(file) == kOnnxConfigName && !with_weights.contains(folder))
+    if (name_of(file) == kGenaiConfigName && !with_weights.contains(folder))
       variants.push_back({Variant::Format::onnx, folder, folder});
   }
   return variants;
@@ -90,10 +90,18 @@ std::string folder_of_tokenizer(const Variant& variant, const std::vector<std::s
   return inherits ? folder_of(variant.path) : variant.path;
 }
 
+// Up to the first that is missing, since a name can claim 99,999 of them.
+std::vector<std::string> gguf_files(const std::string& first, const std::vector<std::string>& files) {
+  const GgufName name(first);
+  std::vector<std::string> parts = {first};
+  while (parts.size() < name.count && has(files, parts.back())) parts.push_back(name.part(parts.size() + 1));
+  return parts;
+}
+
 // The graph comes last, so that a folder that has it has the rest.
 std::vector<std::string> onnx_files(const std::string& folder, const std::vector<std::string>& files,
                                     const fs::path& top) {
-  const Json name = read_model_json(top / folder / kOnnxConfigName)["model"]["decoder"]["filename"];
+  const Json name = read_model_json(top / folder / kGenaiConfigName)["model"]["decoder"]["filename"];
   if (!onnx::stays_inside(name.string_or("model.onnx"))) name.reject("a file inside the model's folder");
   const std::string graph = onnx_graph_among(name.string_or("model.onnx"), files, folder);
   const std::string other_data = fs::path(graph).replace_extension(".data").string();
@@ -162,14 +170,17 @@ bool is_part_of_folder(const std::string& file) {
 std::vector<Variant> variants_among(const std::vector<std::string>& files) {
   std::vector<Variant> variants = folder_variants(files);
   std::ranges::move(gguf_variants(files), std::back_inserter(variants));
-  std::ranges::sort(variants, {}, [](const Variant& variant) { return std::pair(variant.rank(), variant.path); });
+  std::map<std::pair<size_t, std::string>, Variant> ranked;
+  for (const Variant& variant : variants) ranked.try_emplace({variant.rank(), variant.path}, variant);
+  variants.clear();
+  for (auto& [rank, variant] : ranked) variants.push_back(std::move(variant));
   return variants;
 }
 
 std::vector<Variant> select_variants(const std::vector<Variant>& variants, const std::string& selector) {
   const std::string wanted = lower_case(selector);
   if (wanted.empty() || wanted == "latest") return variants;
-  const std::string first_part = GgufName(wanted).parts().front();
+  const std::string first_part = GgufName(wanted).part(1);
   const bool in_folder = is_part_of_folder(wanted);
   using Test = std::function<bool(const Variant&, const std::string& path)>;
   const std::array<Test, 7> tests = {
@@ -209,7 +220,7 @@ std::string list_variants(const std::vector<Variant>& variants) {
 std::vector<std::string> settings_files(const Variant& variant, const std::vector<std::string>& files) {
   if (variant.format == Variant::Format::gguf) return {};
   const bool onnx = variant.format == Variant::Format::onnx;
-  std::vector<std::string> wanted = {within(variant.path, onnx ? kOnnxConfigName : "config.json")};
+  std::vector<std::string> wanted = {within(variant.path, onnx ? kGenaiConfigName : "config.json")};
   if (!onnx && !has(files, within(variant.path, kSafetensorsName)))
     wanted.push_back(within(variant.path, kSafetensorsIndexName));
   for (const char* name :
@@ -228,7 +239,7 @@ bool has_tokenizer(const Variant& variant, const std::vector<std::string>& files
 
 std::vector<std::string> weight_files(const Variant& variant, const std::vector<std::string>& files,
                                       const fs::path& top) {
-  if (variant.format == Variant::Format::gguf) return GgufName(variant.path).parts();
+  if (variant.format == Variant::Format::gguf) return gguf_files(variant.path, files);
   if (variant.format == Variant::Format::onnx) return onnx_files(variant.path, files, top);
   if (has(files, within(variant.path, kSafetensorsName))) return {within(variant.path, kSafetensorsName)};
   std::vector<std::string> shards;

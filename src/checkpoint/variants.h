@@ -7,7 +7,8 @@
 
 namespace tetrad {
 
-// One form of a model among the files of a repository or a folder. Paths are relative to the top of those.
+// One form of a model among the files of a repository or a folder. Paths are relative to the top of those,
+// and every list of `files` is sorted.
 struct Variant {
   enum class Format { safetensors, gguf, onnx };
 

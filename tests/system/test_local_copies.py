@@ -250,6 +250,11 @@ def test_the_service_may_have_moved_its_models(system, weights, line):
     assert opened("mine") == blob
 
 
+def test_quotes_around_ollamas_variable_are_no_part_of_it(weights, tmp_path):
+    add_to_ollama(tmp_path / "store", f"{LIBRARY}/gpt-oss/20b", weights)
+    assert list(listed(env={"OLLAMA_MODELS": f' "{tmp_path}/store" '})) == ["gpt-oss:20b"]
+
+
 def test_lm_studio_may_have_moved_its_home_and_its_models(home, weights, tmp_path, monkeypatch):
     monkeypatch.setenv("LMSTUDIO_HOME", str(tmp_path / "set"))
     write(home / ".lmstudio-home-pointer", f"\ufeff{tmp_path / 'pointed at'}\r\n")

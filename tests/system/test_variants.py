@@ -107,6 +107,12 @@ def test_a_cached_variant_serves_the_bare_name_but_not_another_tag(quants):
     }
 
 
+@pytest.mark.parametrize("kind", ["mtp", "eagle3", "dflash", "dspark"])
+def test_a_draft_head_is_not_taken_for_the_model(hub, gguf_file, kind):
+    hub.files = {"m-Q4_K_M.gguf": gguf_file.read_bytes(), f"{kind}-m-Q8_0.gguf": b"no"}
+    assert pulled(REPOSITORY) == "m-Q4_K_M.gguf"
+
+
 def test_files_of_one_type_go_by_their_names(hub, gguf_file):
     hub.files = {f"{size}-Q8_0.gguf": gguf_file.read_bytes() + size.encode() for size in ("large", "small")}
     assert "the other variants are small-Q8_0.gguf" in tetrad("pull", "maker/Model:Q8_0").stderr

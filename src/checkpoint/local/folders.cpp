@@ -27,6 +27,11 @@ std::vector<fs::directory_entry> entries_of(const fs::path& folder, Faults& faul
   return entries;
 }
 
+std::string too_many_entries(const fs::path& folder) {
+  return fmt::format("{} holds more than the limit of {} entries; give a model in it by its own path", folder.string(),
+                     kMaxEntries);
+}
+
 fs::path resolved(const fs::path& path) {
   std::error_code error;
   const fs::path target = fs::canonical(path, error);
@@ -48,7 +53,9 @@ void noting_faults(Faults& faults, const std::function<void()>& step) {
 std::vector<fs::path> folders_in(const fs::path& folder, Faults& faults) {
   std::vector<fs::path> folders;
   std::error_code ignored;
-  for (const fs::directory_entry& entry : entries_of(folder, faults)) {
+  const std::vector<fs::directory_entry> entries = entries_of(folder, faults);
+  if (entries.size() > kMaxEntries) faults.push_back(too_many_entries(folder));
+  for (const fs::directory_entry& entry : entries) {
     if (entry.is_directory(ignored)) folders.push_back(entry.path());
   }
   return folders;
@@ -67,7 +74,7 @@ std::vector<std::string> files_under(const fs::path& top, size_t depth, Faults& 
     if (!visited.insert(resolved(path)).second) continue;
     for (const fs::directory_entry& entry : entries_of(path, faults)) {
       if (++seen > kMaxEntries) {
-        faults.push_back(fmt::format("{} holds more than the limit of {} entries", top.string(), kMaxEntries));
+        faults.push_back(too_many_entries(top));
         waiting.clear();
         break;
       }

@@ -21,6 +21,13 @@ std::string without_defaults(std::string name) {
   return name;
 }
 
+// As Ollama reads its variables. A Compose file or an env file hands the quotes on.
+fs::path without_quotes(std::string_view value) {
+  value = trim(value);
+  value.remove_prefix(std::min(value.find_first_not_of("\"'"), value.size()));
+  return value.substr(0, value.find_last_not_of("\"'") + 1);
+}
+
 // The value in a line of a systemd unit such as `Environment="OLLAMA_MODELS=/data/models" "OLLAMA_DEBUG=1"`.
 std::optional<std::string> models_setting(std::string_view line) {
   constexpr std::string_view kVariable = "OLLAMA_MODELS=";
@@ -63,8 +70,11 @@ class Manifest {
         name_(without_defaults(std::string(file).replace(file.rfind('/'), 1, ":"))),
         json_(read_manifest(folder / store / file)) {
     // It may list one for each runner, in place or as a blob. Only some of those have been pulled.
-    const Json list = json_;
-    for (const Json& child : list["manifests"].items_or_none()) {
+    constexpr size_t kMaxRunners = 16;
+    const std::vector<Json> children = json_["manifests"].items_or_none();
+    if (children.size() > kMaxRunners)
+      fail("Ollama's {0} lists more than the limit of {1} manifests; run `ollama pull {0}`", name_, kMaxRunners);
+    for (const Json& child : children) {
       const bool in_place = child["layers"].present();
       if (layer("model").present() || (!in_place && !fs::exists(blob(child)))) continue;
       json_ = in_place ? child : read_manifest(blob(child));
@@ -144,7 +154,7 @@ Copy copy_of(const Manifest& manifest) {
 
 void add_ollama_copies(Search& search) {
   std::vector<fs::path> folders;
-  if (const auto folder = hub::path_from("OLLAMA_MODELS")) folders.push_back(*folder);
+  if (const auto folder = hub::path_from("OLLAMA_MODELS")) folders.push_back(without_quotes(folder->native()));
   if (const auto home = hub::path_from("HOME")) folders.push_back(*home / ".ollama/models");
   std::ranges::copy(service_folders(search.faults), std::back_inserter(folders));
   keep_distinct(folders);

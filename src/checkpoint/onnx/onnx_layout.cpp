@@ -122,6 +122,7 @@ fs::path find_graph(const fs::path& folder, const std::string& named) {
     for (const fs::directory_entry& entry : fs::directory_iterator(folder / below))
       files.push_back(below / entry.path().filename());
   }
+  std::ranges::sort(files);
   return folder / onnx_graph_among(named, files);
 }
 
