@@ -20,10 +20,10 @@ def is_large(name):
     return name.endswith((".safetensors", ".gguf", ".bin", ".onnx", ".data"))
 
 
-def digest(name, content):
+def digest(name, content, git_hash="sha1"):
     if is_large(name):
         return hashlib.sha256(content).hexdigest()
-    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+    return hashlib.new(git_hash, b"blob %d\0" % len(content) + content).hexdigest()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -37,7 +37,8 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, status, headers=(), body=b""):
         self.send_response(status)
         for name, value in ({"Content-Length": len(body)} | dict(headers)).items():
-            self.send_header(name, str(value))
+            if name != "Content-Length" or self.server.hub.states_lengths:
+                self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body[:100_000])
@@ -50,8 +51,12 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append((self.command, path, dict(self.headers)))
         if hub.statuses:
             return self.reply(*hub.statuses.pop(0))
+        if path.startswith("/storage/") and hub.faults and self.is_download():
+            return hub.faults.pop(0)(self)
         if path.startswith(f"/api/models/{hub.repository}"):
-            listing = {"id": hub.repository, "sha": COMMIT, "siblings": [{"rfilename": name} for name in hub.files]}
+            sized = "blobs=true" in self.path
+            files = [{"rfilename": name} | ({"size": len(hub.files[name])} if sized else {}) for name in hub.files]
+            listing = {"id": hub.repository, "sha": hub.commit, "siblings": files}
             return self.reply(200, body=json.dumps(listing).encode())
         if path.startswith(f"/{hub.repository}/resolve/"):
             return self.redirect(path.split("/", 5)[5])
@@ -61,19 +66,36 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def is_download(self):
+        """Whether it asks for all the rest of a file, and not for a header."""
+        return self.command == "GET" and self.headers.get("Range", "-").endswith("-")
+
+    def send_part(self, size):
+        """Promises all that was asked for, and sends the start of it."""
+        content = self.server.hub.files[unquote(self.path).split("/", 2)[2]]
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        span = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"} if start else {}
+        self.reply(
+            206 if start else 200, span | {"Content-Length": len(content) - start}, content[start : start + size]
+        )
+
+    def stall(self):
+        """Says nothing until the client hangs up."""
+        self.rfile.read()
+
     def redirect(self, name):
         hub = self.server.hub
         if not is_large(name):
-            return self.reply(307, {"Location": f"/small/{quote(name)}"})
+            return self.reply(307, {"Location": f"{hub.small_files_at}/small/{quote(name)}"})
         size = hub.claimed_sizes.get(name, len(hub.files[name]))
         linked = {"X-Linked-Etag": f'"{digest(name, hub.files[name])}"', "X-Linked-Size": size}
         location = f"http://localhost:{hub.storage.server_port}/storage/{quote(name)}"
-        return self.reply(302, {"Location": location, "X-Repo-Commit": COMMIT} | linked)
+        return self.reply(302, {"Location": location, "X-Repo-Commit": hub.commit} | linked)
 
     def send_file(self, name):
         hub = self.server.hub
         content = hub.files[name]
-        headers = {"ETag": f'W/"{digest(name, content)}"', "X-Repo-Commit": COMMIT}
+        headers = {"ETag": f'W/"{digest(name, content, hub.git_hash)}"', "X-Repo-Commit": hub.commit}
         first, last = self.headers.get("Range", "bytes=0-")[6:].split("-")
         if last and hub.honours_ranges:
             headers["Content-Range"] = f"bytes {first}-{last}/{len(content)}"
@@ -94,9 +116,14 @@ class MockHub:
     def __init__(self, files):
         self.repository = REPOSITORY
         self.files = files
+        self.commit = COMMIT
+        self.git_hash = "sha1"
+        self.small_files_at = ""  # an origin, or nothing for a relative redirect
+        self.states_lengths = True
         self.claimed_sizes = {}
         self.requests = []
         self.statuses = []  # replies that come before any real one
+        self.faults = []  # each takes the Handler, and answers one download of a large file in its place
         self.honours_ranges = True
         self.pause_midway = 0  # seconds
         self.on_large_body = lambda body: body

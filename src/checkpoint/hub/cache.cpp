@@ -32,8 +32,30 @@ void replace_entry(const fs::path& path, const Make& make) {
   fs::create_directories(path.parent_path());
   const fs::path temporary = fmt::format("{}.{}.tmp", path.string(), getpid());
   fs::remove(temporary);
-  make(temporary);
-  fs::rename(temporary, path);
+  try {
+    make(temporary);
+    fs::rename(temporary, path);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(temporary, ignored);
+    throw;
+  }
+}
+
+// A variable that is not set stays as it is written.
+std::string with_variables(std::string text) {
+  const auto in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  for (size_t at = text.find('$'); at != std::string::npos; at = text.find('$', at)) {
+    const size_t braces = text[at + 1] == '{' ? 1 : 0;
+    const size_t start = at + 1 + braces;
+    size_t end = start;
+    while (in_name(static_cast<unsigned char>(text[end]))) ++end;
+    const std::optional<std::string> value = environment(text.substr(start, end - start).c_str());
+    const bool expands = value && (braces == 0 || text[end] == '}');
+    if (expands) text.replace(at, end + braces - at, *value);
+    at += expands ? value->size() : 1;
+  }
+  return text;
 }
 
 }  // namespace
@@ -49,9 +71,15 @@ bool is_repository_name(std::string_view name) {
 }
 
 std::optional<fs::path> path_from(const char* variable) {
-  const std::optional<std::string> value = environment(variable);
-  if (value && value->starts_with("~/")) return fs::path(environment("HOME").value_or("~")) / value->substr(2);
-  return value;
+  std::optional<std::string> value = environment(variable);
+  if (!value) return std::nullopt;
+  if (*value == "~" || value->starts_with("~/")) value->replace(0, 1, environment("HOME").value_or("~"));
+  return with_variables(*value);
+}
+
+bool is_switched_on(const char* variable) {
+  const std::string value = lower_case(environment(variable).value_or(""));
+  return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
 fs::path cache_folder() {
@@ -73,7 +101,9 @@ std::vector<std::string> cached_repositories(const fs::path& cache) {
 }
 
 std::optional<std::string> access_token() {
+  if (is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return std::nullopt;
   std::optional<std::string> text = environment("HF_TOKEN");
+  if (!text) text = environment("HUGGING_FACE_HUB_TOKEN");
   const fs::path path = path_from("HF_TOKEN_PATH").value_or(home_folder() / "token");
   if (!text && fs::exists(path)) text = read_file(path, 4096);
   const std::string token(trim(without_bom(text.value_or(""))));
@@ -109,10 +139,21 @@ std::vector<fs::path> CachedRepository::snapshots() const {
   return snapshots;
 }
 
-void CachedRepository::link(const std::string& commit, const std::string& file, const std::string& digest) const {
+void CachedRepository::link(const std::string& commit, const std::string& file, const std::string& digest,
+                            bool is_new) const {
   const fs::path path = snapshot(commit) / file;
   replace_entry(path, [&](const fs::path& entry) {
-    fs::create_symlink(blob(digest).lexically_relative(path.parent_path()), entry);
+    if (!is_switched_on("HF_HUB_DISABLE_SYMLINKS")) {
+      std::error_code error;
+      fs::create_symlink(blob(digest).lexically_relative(path.parent_path()), entry, error);
+      if (!error) return;
+      // What exFAT, and some network and FUSE file systems, answer.
+      if (error != std::errc::operation_not_permitted && error != std::errc::not_supported &&
+          error != std::errc::function_not_supported)
+        throw fs::filesystem_error("cannot link", entry, error);
+    }
+    if (is_new) return fs::rename(blob(digest), entry);
+    fs::copy_file(blob(digest), entry);
   });
 }
 

@@ -11,8 +11,11 @@ namespace tetrad::hub {
 // "owner/name", of the characters that the Hub allows.
 bool is_repository_name(std::string_view name);
 
-// An environment variable as a path, which may start with `~/`.
+// An environment variable as a path, in which a leading `~`, `$NAME` and `${NAME}` are expanded.
 std::optional<fs::path> path_from(const char* variable);
+
+// Whether an environment variable is 1, true, yes or on.
+bool is_switched_on(const char* variable);
 
 fs::path cache_folder();
 
@@ -30,7 +33,8 @@ class CachedRepository {
   // The snapshot of the main branch, and then any others, the newest first. They may be incomplete.
   std::vector<fs::path> snapshots() const;
 
-  void link(const std::string& commit, const std::string& file, const std::string& digest) const;
+  // Makes a blob a file of a snapshot. Without symbolic links, it is moved there if `is_new` and copied otherwise.
+  void link(const std::string& commit, const std::string& file, const std::string& digest, bool is_new) const;
   void set_main(const std::string& commit) const;
 
  private:

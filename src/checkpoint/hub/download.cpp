@@ -6,8 +6,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <memory>
-#include <thread>
+#include <system_error>
 
 #include "base/disk.h"
 #include "base/log.h"
@@ -20,8 +21,8 @@ fs::path partial_path(const CachedRepository& cache, const RemoteFile& file) {
   return cache.blob(file.digest + ".incomplete");
 }
 
-bool is_whole(const fs::path& blob, const RemoteFile& file) {
-  return fs::exists(blob) && fs::file_size(blob) == file.size_bytes;
+bool is_whole(const fs::path& path, const RemoteFile& file) {
+  return fs::exists(path) && fs::file_size(path) == file.size_bytes;
 }
 
 uint64_t partial_bytes(const fs::path& partial, const RemoteFile& file) {
@@ -34,19 +35,20 @@ Stream lock_blob(const CachedRepository& cache, const RemoteFile& file) {
   Stream lock = open_stream(cache.lock(file.digest), "ae");
   for (bool first = true; flock(fileno(lock.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; first = false) {
     if (first) log(LogLevel::info, "waiting for another download of {}", file.path);
-    if (Interruption::is_asked()) throw Interrupted();
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    pause_for(std::chrono::milliseconds(100));
   }
   return lock;
 }
 
-std::string digest_of(const fs::path& path, const RemoteFile& file) {
+// Git hashes a header before the content.
+enum class Hashed { content, git_blob };
+
+std::string digest_of(const fs::path& path, const RemoteFile& file, Hashed hashed) {
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  const bool git = file.digest.size() == 40;
-  if (!context || EVP_DigestInit(context.get(), git ? EVP_sha1() : EVP_sha256()) != 1)
+  if (!context || EVP_DigestInit(context.get(), file.digest.size() == 40 ? EVP_sha1() : EVP_sha256()) != 1)
     fail("OpenSSL cannot compute digests");
   const std::string git_header = fmt::format("blob {}", file.size_bytes);
-  if (git) EVP_DigestUpdate(context.get(), git_header.c_str(), git_header.size() + 1);
+  if (hashed == Hashed::git_blob) EVP_DigestUpdate(context.get(), git_header.c_str(), git_header.size() + 1);
 
   const File stored(path);
   Progress progress("verifying " + file.path, file.size_bytes, Progress::Unit::bytes);
@@ -62,67 +64,71 @@ std::string digest_of(const fs::path& path, const RemoteFile& file) {
   return fmt::format("{:02x}", fmt::join(digest.begin(), digest.begin() + size, ""));
 }
 
+bool has_its_digest(const fs::path& path, const RemoteFile& file) {
+  constexpr uint64_t kLargestInGit = 10 << 20;  // the Hub keeps any larger file outside Git
+  const bool sha1 = file.digest.size() == 40;
+  return (!sha1 && digest_of(path, file, Hashed::content) == file.digest) ||
+         ((sha1 || file.size_bytes <= kLargestInGit) && digest_of(path, file, Hashed::git_blob) == file.digest);
+}
+
 void complete(const RemoteRepository& remote, const RemoteFile& file, const fs::path& partial) {
-  uint64_t size = partial_bytes(partial, file);
-  uint64_t furthest = size;
+  const uint64_t size = partial_bytes(partial, file);
   const Stream stream = open_stream(partial, "abe");
+  const auto fail_writing = [&] {
+    const std::string reason = std::generic_category().message(errno);
+    fail("cannot write {}: {}; make room, and the next attempt goes on from there", partial.string(), reason);
+  };
   fs::resize_file(partial, size);
-  with_retries([&](bool& advanced) {
-    if (size == file.size_bytes) return;
-    std::optional<Progress> progress;
-    remote.get(file.path, size, [&](const HttpResponse& response, std::string_view bytes) {
-      if (!progress) {
-        if (response.status != 206) fs::resize_file(partial, size = 0);
-        progress.emplace(file.path, file.size_bytes, Progress::Unit::bytes, size);
-      }
-      if (size + bytes.size() > file.size_bytes)
-        fail("the server sends more of {} than its {} bytes; try again", file.path, file.size_bytes);
-      write_stream(stream.get(), partial.string(), bytes);
-      size += bytes.size();
-      advanced = advanced || size > furthest;
-      furthest = std::max(furthest, size);
-      progress->advance(static_cast<double>(bytes.size()));
-    });
-    if (size < file.size_bytes) {
-      throw TransientError(
-          fmt::format("{} ended after {} of {} bytes; try again to resume", file.path, size, file.size_bytes));
-    }
+  Progress progress(file.path, file.size_bytes, Progress::Unit::bytes, size);
+  remote.get(file, size, std::nullopt, [&](std::string_view bytes) {
+    if (std::fwrite(bytes.data(), 1, bytes.size(), stream.get()) != bytes.size() || std::fflush(stream.get()) != 0)
+      fail_writing();
+    progress.advance(static_cast<double>(bytes.size()));
   });
-  sync_to_disk(stream.get());
-}
-
-}  // namespace
-
-bool is_cached(const CachedRepository& cache, const RemoteFile& file) {
-  return is_whole(cache.blob(file.digest), file);
-}
-
-uint64_t missing_bytes(const CachedRepository& cache, const RemoteFile& file) {
-  return is_cached(cache, file) ? 0 : file.size_bytes - partial_bytes(partial_path(cache, file), file);
-}
-
-void discard_if_damaged(const CachedRepository& cache, const RemoteFile& file) {
-  const fs::path blob = cache.blob(file.digest);
-  const Stream lock = lock_blob(cache, file);
-  if (!is_whole(blob, file) || digest_of(blob, file) == file.digest) return;
-  log(LogLevel::warning, "the cached copy of {} is damaged, and is being replaced", file.path);
-  fs::remove(blob);
+  // A network file system may report a full disk only here. EINVAL is from one that cannot sync at all.
+  if (!sync_to_disk(stream.get()) && errno != EINVAL && errno != ENOTSUP) fail_writing();
 }
 
 void download_blob(const RemoteRepository& remote, const CachedRepository& cache, const RemoteFile& file) {
-  const fs::path blob = cache.blob(file.digest);
   const fs::path partial = partial_path(cache, file);
-  const Stream lock = lock_blob(cache, file);
-  if (is_whole(blob, file)) return;
-  fs::create_directories(blob.parent_path());
+  fs::create_directories(partial.parent_path());
   // What an earlier run left may be the damaged part, so that earns one fresh attempt.
   for (int attempts = partial_bytes(partial, file) > 0 ? 2 : 1; attempts > 0; --attempts) {
     complete(remote, file, partial);
-    if (digest_of(partial, file) == file.digest) return fs::rename(partial, blob);
+    if (has_its_digest(partial, file)) return fs::rename(partial, cache.blob(file.digest));
     fs::remove(partial);
   }
   fail("{} of {} arrived damaged: its digest is not {}. It was discarded; try again", file.path, cache.name(),
        file.digest);
+}
+
+}  // namespace
+
+std::optional<fs::path> cached_path(const CachedRepository& cache, const RemoteFile& file) {
+  const fs::path entry = cache.snapshot(file.commit) / file.path;
+  if (fs::is_regular_file(fs::symlink_status(entry)) && is_whole(entry, file)) return entry;
+  const fs::path blob = cache.blob(file.digest);
+  return is_whole(blob, file) ? std::optional(blob) : std::nullopt;
+}
+
+uint64_t missing_bytes(const CachedRepository& cache, const RemoteFile& file) {
+  return cached_path(cache, file) ? 0 : file.size_bytes - partial_bytes(partial_path(cache, file), file);
+}
+
+void discard_if_damaged(const CachedRepository& cache, const RemoteFile& file) {
+  const Stream lock = lock_blob(cache, file);
+  while (const std::optional<fs::path> path = cached_path(cache, file)) {
+    if (has_its_digest(*path, file)) return;
+    log(LogLevel::warning, "the cached copy of {} is damaged, and is being replaced", file.path);
+    fs::remove(*path);
+  }
+}
+
+void download_file(const RemoteRepository& remote, const CachedRepository& cache, const RemoteFile& file) {
+  const Stream lock = lock_blob(cache, file);
+  const std::optional<fs::path> cached = cached_path(cache, file);
+  if (!cached) download_blob(remote, cache, file);
+  if (!cached || *cached == cache.blob(file.digest)) cache.link(file.commit, file.path, file.digest, !cached);
 }
 
 }  // namespace tetrad::hub

@@ -31,7 +31,7 @@ class RemoteStart {
     if (position_ + size > bytes_.size()) {
       const uint64_t piece = std::clamp<uint64_t>(3 * bytes_.size(), 1 << 16, 1 << 22);
       const uint64_t end = std::min(std::max(position_ + size, bytes_.size() + piece), limit_);
-      bytes_ += remote_.read(file_.path, bytes_.size(), end - bytes_.size());
+      bytes_ += remote_.read(file_, bytes_.size(), end - bytes_.size());
     }
     position_ += size;
     return std::string_view(bytes_).substr(position_ - size, size);
@@ -123,7 +123,7 @@ void copy_header(const RemoteRepository& remote, const RemoteFile& file, const f
   if (rope_offset && *rope_offset < file.size_bytes) {
     const uint64_t size = std::min<uint64_t>(kMaxHeadDim / 2 * sizeof(float), file.size_bytes - *rope_offset);
     fseeko(stream.get(), static_cast<off_t>(*rope_offset), SEEK_SET);
-    write_stream(stream.get(), copy.string(), remote.read(file.path, *rope_offset, size));
+    write_stream(stream.get(), copy.string(), remote.read(file, *rope_offset, size));
   }
   fs::resize_file(copy, file.size_bytes);
 }

@@ -2,7 +2,9 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <array>
+#include <charconv>
 #include <exception>
 #include <memory>
 
@@ -14,7 +16,12 @@ namespace tetrad::hub {
 namespace {
 
 constexpr long kConnectSeconds = 10;
-constexpr long kStallSeconds = 60;
+
+long stall_seconds() {
+  constexpr uint64_t kDefault = 60, kLongest = 3600;
+  const uint64_t seconds = number_after("", environment("HF_HUB_DOWNLOAD_TIMEOUT").value_or("")).value_or(0);
+  return static_cast<long>(seconds == 0 ? kDefault : std::min(seconds, kLongest));
+}
 
 struct Transfer {
   CURL* curl;
@@ -36,8 +43,9 @@ size_t take_header(char* data, size_t, size_t size, void* context) {
 size_t take_body(char* data, size_t, size_t size, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
   curl_easy_getinfo(transfer.curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
+  if (transfer.response.status / 100 != 2) return 0;
   try {
-    if (transfer.response.status / 100 == 2) transfer.on_body(transfer.response, {data, size});
+    transfer.on_body(transfer.response, {data, size});
     return size;
   } catch (...) {
     transfer.error = std::current_exception();
@@ -54,6 +62,11 @@ bool may_pass(CURLcode code) {
          code == CURLE_SSL_CONNECT_ERROR;
 }
 
+bool is_out_of_reach(CURLcode code) {
+  return code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_COULDNT_CONNECT ||
+         code == CURLE_OPERATION_TIMEDOUT;
+}
+
 }  // namespace
 
 HttpResponse send(const HttpRequest& request, const OnBody& on_body) {
@@ -65,13 +78,14 @@ HttpResponse send(const HttpRequest& request, const OnBody& on_body) {
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "tetrad/" TETRAD_VERSION);
+  curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "identity");  // sizes, ranges and digests are of the file itself
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_NOBODY, request.head ? 1L : 0L);
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, request.head ? 0L : 1L);
-  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
+  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, kMaxRedirects);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall_seconds());
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 1L << 19);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
@@ -94,14 +108,29 @@ HttpResponse send(const HttpRequest& request, const OnBody& on_body) {
   if (transfer.error) std::rethrow_exception(transfer.error);
   if (code == CURLE_ABORTED_BY_CALLBACK) throw Interrupted();
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
-  if (code != CURLE_OK) {
-    const std::string message = fmt::format("cannot fetch {} ({}); check the network and HF_ENDPOINT, and try again",
-                                            request.url, detail[0] != '\0' ? detail.data() : curl_easy_strerror(code));
-    const bool stalled_midway = code == CURLE_OPERATION_TIMEDOUT && transfer.response.status != 0;
-    if (may_pass(code) || stalled_midway) throw TransientError(message);
-    throw Error(message);
+  if (code != CURLE_OK && code != CURLE_WRITE_ERROR) {  // `take_body` ends a refusal with the latter
+    const std::string cause =
+        fmt::format("cannot fetch {} ({})", request.url, detail[0] != '\0' ? detail.data() : curl_easy_strerror(code));
+    constexpr std::string_view kFix = "check the network and HF_ENDPOINT, and try again";
+    const bool answered = request.answered_before || transfer.response.status != 0;
+    if (may_pass(code) || (answered && is_out_of_reach(code))) throw TransientError(cause, kFix);
+    fail("{}; {}", cause, kFix);
   }
+  const char* redirect_url = nullptr;
+  curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &redirect_url);
+  if (redirect_url != nullptr) transfer.response.redirect_url = redirect_url;
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
+  transfer.response.retry_after_seconds = std::max<int64_t>(retry_after, 0);  // a date may be past
   return transfer.response;
+}
+
+std::optional<uint64_t> number_after(std::string_view prefix, std::string_view text) {
+  const size_t at = text.find(prefix);
+  if (at == std::string_view::npos) return std::nullopt;
+  uint64_t number = 0;
+  const std::errc error = std::from_chars(text.data() + at + prefix.size(), text.data() + text.size(), number).ec;
+  return error == std::errc() ? std::optional(number) : std::nullopt;
 }
 
 std::string escape_path(std::string_view path) {

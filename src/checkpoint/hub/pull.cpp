@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "base/disk.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "checkpoint/hub/download.h"
 #include "checkpoint/hub/headers.h"
+#include "checkpoint/tensor_table.h"
 #include "checkpoint/variants.h"
 
 namespace tetrad::hub {
@@ -20,12 +22,14 @@ class Pull {
         snapshot_(cache_.snapshot(remote_.commit())),
         variants_(variants_among(remote_.files())),
         variant_(choose(name.selector)),
-        name_(variant_.name_in(cache_.name())) {}
+        name_(variant_.name_in(cache_.name())) {
+    survive_file_size_limit();
+  }
 
   // The weights come last. A snapshot that has them is then complete, and a model that cannot run costs no time.
   fs::path model(const PullOptions& options) const {
     require_tokenizer();
-    const std::vector<RemoteFile> settings = stat(settings_files(variant_, remote_.files()));
+    const std::vector<RemoteFile> settings = stat_settings();
     if (options.verify_cached) discard_damaged(settings);
     download(settings);
     const std::vector<RemoteFile> weights = stat(weight_files(variant_, remote_.files(), snapshot_));
@@ -49,7 +53,7 @@ class Pull {
 
   std::unique_ptr<StandIn> headers() const {
     auto stand_in = std::make_unique<StandIn>(cache_.name(), variant_.path);
-    add_files(*stand_in, stat(settings_files(variant_, remote_.files())));
+    add_files(*stand_in, stat_settings());
     std::vector<std::string> weights;
     stand_in->use([&](const fs::path&) { weights = weight_files(variant_, remote_.files(), stand_in->top()); });
     add_files(*stand_in, stat(weights));
@@ -60,8 +64,7 @@ class Pull {
   std::unique_ptr<StandIn> tokenizer() const {
     require_tokenizer();
     const bool gguf = variant_.format == Variant::Format::gguf;
-    const std::vector<RemoteFile> files =
-        stat(gguf ? std::vector{variant_.path} : settings_files(variant_, remote_.files()));
+    const std::vector<RemoteFile> files = gguf ? stat({variant_.path}) : stat_settings();
     if (!gguf) {
       download(files);
       if (cache_.snapshots().size() == 1) cache_.set_main(remote_.commit());
@@ -148,14 +151,15 @@ class Pull {
       const fs::path copy = stand_in.top() / file.path;
       try {
         fs::create_directories(copy.parent_path());
-        if (is_cached(cache_, file)) {
-          fs::create_symlink(fs::absolute(cache_.blob(file.digest)), copy);
+        if (const std::optional<fs::path> cached = cached_path(cache_, file)) {
+          fs::create_symlink(fs::absolute(*cached), copy);
         } else {
           copy_header(remote_, file, copy);
         }
       } catch (const fs::filesystem_error& error) {
-        fail("cannot keep the header of {} in {} ({}); set TMPDIR to another folder", file.path,
-             stand_in.top().parent_path().parent_path().string(), error.code().message());
+        fail("cannot keep the header of {} in {} ({}); {}set TMPDIR to another folder", file.path,
+             stand_in.top().parent_path().parent_path().string(), error.code().message(),
+             error.code() == std::errc::file_too_large ? "raise `ulimit -f`, or " : "");
       }
     }
   }
@@ -164,9 +168,20 @@ class Pull {
     std::vector<RemoteFile> files;
     files.reserve(paths.size());
     for (const std::string& path : paths) {
-      if (std::ranges::count(remote_.files(), path) == 0)
+      if (!std::ranges::binary_search(remote_.files(), path))
         fail("{} is incomplete: it lacks {}; {}", name_, quote(path), other_repository());
       files.push_back(remote_.stat(path));
+    }
+    return files;
+  }
+
+  // They are downloaded before anything is checked.
+  std::vector<RemoteFile> stat_settings() const {
+    std::vector<RemoteFile> files = stat(settings_files(variant_, remote_.files()));
+    for (const RemoteFile& file : files) {
+      if (file.size_bytes <= kMaxHeaderBytes) continue;
+      fail("{} of {} is larger than the limit of {}; {}", file.path, cache_.name(), format_bytes(kMaxHeaderBytes),
+           other_repository());
     }
     return files;
   }
@@ -176,10 +191,7 @@ class Pull {
   }
 
   void download(const std::vector<RemoteFile>& files) const {
-    for (const RemoteFile& file : files) {
-      download_blob(remote_, cache_, file);
-      cache_.link(remote_.commit(), file.path, file.digest);
-    }
+    for (const RemoteFile& file : files) download_file(remote_, cache_, file);
   }
 
   CachedRepository cache_;
@@ -195,8 +207,9 @@ auto writing_to_cache(const Fetch& fetch) {
   try {
     return fetch();
   } catch (const fs::filesystem_error& error) {
-    fail("cannot write to the cache at {} ({}); set HF_HOME to a folder that you can write to", error.path1().string(),
-         error.code().message());
+    fail("cannot write to the cache at {} ({}); {}", error.path1().string(), error.code().message(),
+         error.code() == std::errc::no_space_on_device ? "make room, and try again"
+                                                       : "set HF_HOME to a folder that you can write to");
   }
 }
 
