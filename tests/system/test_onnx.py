@@ -259,6 +259,12 @@ def test_cudas_experts_count_as_pre_packed_unless_they_say_otherwise(copy):
     assert logits(copy, [1, 2], 2).shape == (1, checkpoints.VOCABULARY)
 
 
+def test_smooth_softmax_may_state_its_default(copy):
+    expected = logits(copy, [1, 2], 2)
+    edit_graph(copy, set_attribute("GroupQueryAttention", "smooth_softmax", -1))
+    assert np.array_equal(logits(copy, [1, 2], 2), expected)
+
+
 def make_a_cycle(graph):
     graph.node.append(helper.make_node("Cast", ["loop"], ["loop"]))
     first(graph, "GroupQueryAttention").input[0] = "loop"
@@ -269,6 +275,11 @@ def transpose_experts(graph):
         tensor for tensor in graph.initializer if tensor.name.endswith("0.moe.experts.gate_up_proj.qweight")
     ).dims
     dims[1], dims[2] = 2 * dims[2], dims[1] // 2
+
+
+def add_mixing_weights(graph):
+    inputs = first(graph, "QMoE").input
+    inputs.extend([""] * (14 - len(inputs)) + [inputs[1]])
 
 
 GRAPH_FAULTS = {
@@ -283,6 +294,11 @@ GRAPH_FAULTS = {
     "blocks of 64": (set_attribute("MatMulNBits", "block_size", 64), "512 rows of 5 floats"),
     "no rows": (set_attribute("MatMulNBits", "N", -1), "the N -1"),
     "soft cap": (set_attribute("GroupQueryAttention", "softcap", 30.0), "softcap 30"),
+    "not causal": (set_attribute("GroupQueryAttention", "causal", 0), "causal 0"),
+    "smooth softmax": (set_attribute("GroupQueryAttention", "smooth_softmax", 1), "smooth_softmax 1"),
+    "late limit": (set_attribute("QMoE", "swiglu_limit_after_activation", 1), "swiglu_limit_after_activation 1"),
+    "mixing weights": (add_mixing_weights, "weighs its experts by other values"),
+    "default epsilon": (set_attribute("SkipSimplifiedLayerNormalization", "epsilon", None), "epsilon 1e-12"),
     "another operator": (lambda graph: setattr(first(graph, "QMoE"), "op_type", "Gemm"), 'kind "Gemm"'),
     "a cycle": (make_a_cycle, '"loop"'),
     "outside": (set_external("location", "../onnx/model.onnx.data"), "no file inside the model's folder"),

@@ -104,8 +104,9 @@ class Tracer {
     const size_t weight = node.op.starts_with("Skip") ? 2 : 1;
     if (!node.input(weight + 1).empty()) graph_.refuse(fmt::format("node {} has a bias", quote(node.name)));
     add(module + ".weight", vector_operand(graph_, node.input(weight)));
-    if (!epsilon_) epsilon_ = config_.norm_epsilon = node.number_or("epsilon", 1e-5);
-    require(node, "epsilon", 1e-5, *epsilon_);
+    const double unstated = weight == 2 ? 1e-12 : 1e-5;  // the two operators' defaults
+    if (!epsilon_) epsilon_ = config_.norm_epsilon = node.number_or("epsilon", unstated);
+    require(node, "epsilon", unstated, *epsilon_);
     return node;
   }
 
@@ -143,6 +144,9 @@ class Tracer {
     require(node, "activation_beta", 0, 1);
     require(node, "normalize_routing_weights", 0, 1);
     require(node, "use_sparse_mixer", 0, 0);
+    require(node, "swiglu_limit_after_activation", 0, 0);
+    if (!node.input(14).empty())
+      graph_.refuse(fmt::format("node {} weighs its experts by other values than it picks them by", quote(node.name)));
     if (config_.experts_per_token == 0) {
       config_.experts = operands.down.shape.experts;
       config_.intermediate = operands.down.shape.columns;
@@ -166,7 +170,8 @@ class Tracer {
     require(node, "kv_num_heads", 0, static_cast<double>(config_.kv_heads));
     if (node.number_or("scale", 0) != 0) require(node, "scale", 0, scale);
     require(node, "softcap", 0, 0);
-    require(node, "smooth_softmax", 0, 0);
+    require(node, "causal", 1, 1);
+    if (node.number_or("smooth_softmax", -1) != -1) require(node, "smooth_softmax", 0, 0);
     if (!node.input(10).empty()) graph_.refuse(fmt::format("node {} has an attention bias", quote(node.name)));
     if (node.number_or("local_window_size", -1) > 0) {
       config_.sliding[layer] = true;
@@ -214,7 +219,8 @@ class Tracer {
     }
     const std::string module = which == 0 ? "self_attn.q_norm" : "self_attn.k_norm";
     if (const std::string weight = attention.input(14 + which); !weight.empty()) {
-      require(attention, "qk_norm_epsilon", 1e-6, config_.norm_epsilon);
+      require(attention, which == 0 ? "q_norm_epsilon" : "k_norm_epsilon", attention.number_or("qk_norm_epsilon", 1e-6),
+              config_.norm_epsilon);
       add(module + ".weight", vector_operand(graph_, weight));
     } else if (source_if(value, {"SimplifiedLayerNormalization"}) != nullptr) {
       value = norm(module, value).input(0);
