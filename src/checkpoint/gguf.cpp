@@ -71,9 +71,13 @@ class HeaderReader {
     fail("{} is damaged: {}; download it again", file_->path().string(), fault);
   }
 
-  std::string_view bytes(uint64_t size) {
+  void require_bytes(uint64_t size) const {
     if (size > kMaxHeaderBytes - position_) damaged("its header is over the limit of " + format_bytes(kMaxHeaderBytes));
     if (position_ + size > file_->size_bytes()) fail_truncated(*file_, position_ + size);
+  }
+
+  std::string_view bytes(uint64_t size) {
+    require_bytes(size);
     if (position_ + size > window_start_ + window_.size()) {
       window_start_ = position_;
       window_ =
@@ -120,8 +124,12 @@ class HeaderReader {
     if (type == ValueType::string) return string();
     if (type != ValueType::array) return number(type);
     const auto item_type = scalar<ValueType>();
-    const size_t size = count("array items", array_items_left_);
-    array_items_left_ -= size;
+    const size_t size = count("array items", kMaxArrayItems);
+    array_items_ += size;
+    if (array_items_ > kMaxArrayItems)
+      damaged(fmt::format("its arrays are over the limit of {} items", kMaxArrayItems));
+    // Before any memory is taken for them. A string starts with its length.
+    require_bytes(item_type == ValueType::string ? size * sizeof(uint64_t) : size);
     if (item_type == ValueType::string) {
       std::vector<std::string> items(size);
       for (std::string& item : items) item = string();
@@ -169,7 +177,7 @@ class HeaderReader {
   std::string window_;
   size_t tensor_count_ = 0;
   size_t key_count_ = 0;
-  size_t array_items_left_ = kMaxArrayItems;
+  size_t array_items_ = 0;
   bool ollama_ = false;
 };
 

@@ -131,7 +131,10 @@ ModelConfig read_config(const GgufMetadata& metadata, TensorTable& tensors) {
   config.head_dim = keys.size_or("attention.key_length", kMaxHeadDim, config.hidden / config.heads);
   config.vocabulary = metadata.has("tokenizer.ggml.tokens") ? metadata.strings("tokenizer.ggml.tokens").size()
                                                             : keys.size("vocab_size", kMaxVocabulary);
-  if (config.vocabulary == 0) fail("{} has an empty vocabulary; convert or download the model again", origin);
+  if (config.vocabulary == 0 || config.vocabulary > kMaxVocabulary) {
+    fail("{} has {} tokens, but must have from 1 to {}; convert or download the model again", origin, config.vocabulary,
+         kMaxVocabulary);
+  }
   config.context = keys.size("context_length", kMaxContext);
   config.norm_epsilon = keys.number_or("attention.layer_norm_rms_epsilon", config.norm_epsilon);
   const bool qkv_bias = tensors.has("blk.0.attn_q.bias") || tensors.has("blk.0.attn_qkv.bias");

@@ -12,12 +12,16 @@ namespace tetrad {
 namespace {
 
 constexpr uint64_t kMaxOffset = uint64_t{1} << 50;
+constexpr size_t kMaxRank = 8;
 
 void add_file(const fs::path& path, TensorTable& table) {
   const std::shared_ptr<const File> file = open_model_file(path);
   uint64_t header_bytes = 0;
   if (file->size_bytes() < sizeof header_bytes) fail_truncated(*file, sizeof header_bytes);
   file->read(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
+  if (header_bytes > kMaxHeaderBytes && header_bytes < file->size_bytes())
+    fail("{} is damaged: its header is over the limit of {}; download it again", path.string(),
+         format_bytes(kMaxHeaderBytes));
   if (header_bytes == 0 || header_bytes > kMaxHeaderBytes) {
     fail("{} is not a safetensors file: it starts with {}; download it again", path.string(),
          quote(file->read_text(0, std::min<uint64_t>(file->size_bytes(), 16))));
@@ -36,7 +40,9 @@ void add_file(const fs::path& path, TensorTable& table) {
     ranges.emplace_back(begin, end);
     const std::string& type_name = entry["dtype"].string();
     StoredTensor tensor{file, data_start + begin, end - begin, {}, type_name, float_type(type_name)};
-    for (const Json& size : entry["shape"].items()) tensor.shape.push_back(size.integer(0, kMaxOffset));
+    const std::vector<Json> shape = entry["shape"].items();
+    if (shape.size() > kMaxRank) entry["shape"].reject(fmt::format("a list of at most {} sizes", kMaxRank));
+    for (const Json& size : shape) tensor.shape.push_back(size.integer(0, kMaxOffset));
     table.add(name, std::move(tensor));
   }
   std::ranges::sort(ranges);

@@ -56,7 +56,9 @@ std::vector<uint64_t> dimensions(TensorShape shape) {
 
 void TensorTable::add(const std::string& name, StoredTensor tensor) {
   const std::string path = tensor.file->path().string();
-  if (entries_.size() == kMaxTensors) fail("{} has more than the limit of {} tensors", origin_.string(), kMaxTensors);
+  if (entries_.size() == kMaxTensors)
+    fail("{} has more than the limit of {} tensors; check that it is a model that tetrad runs", origin_.string(),
+         kMaxTensors);
   const auto [entry, added] = entries_.try_emplace(name, Entry{std::move(tensor)});
   if (!added) {
     fail("tensor {} is in both {} and {}; these files are not one checkpoint, so download it again", quote(name),

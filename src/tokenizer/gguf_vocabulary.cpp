@@ -60,7 +60,7 @@ Vocabulary read_gguf_vocabulary(const GgufMetadata& metadata) {
 
   const std::vector<std::string>& tokens = metadata.strings("tokenizer.ggml.tokens");
   const std::vector<double>& types = metadata.numbers("tokenizer.ggml.token_type");
-  if (types.size() != tokens.size()) {
+  if (tokens.empty() || types.size() != tokens.size()) {
     fail("{} is damaged: it has {} tokens but {} token types; download it again", vocabulary.origin, tokens.size(),
          types.size());
   }

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "checkpoint/config.h"
 #include "checkpoint/tensor_table.h"
 #include "tokenizer/vocabulary.h"
 
@@ -73,7 +72,8 @@ class JsonReader {
     part_ = "model.merges";
     for (const element merge : array(model["merges"])) {
       if (merge.is_string()) {
-        vocabulary_.add_merge(std::string_view(merge));
+        // The first line of a merges.txt may have come along.
+        if (!std::string_view(merge).starts_with("#version")) vocabulary_.add_merge(std::string_view(merge));
       } else {
         vocabulary_.add_merge(std::string_view(merge.at(0)), std::string_view(merge.at(1)));
       }

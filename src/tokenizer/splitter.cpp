@@ -61,12 +61,16 @@ void Splitter::split(std::string_view text, const std::function<void(std::string
   if (!match || !context) throw std::bad_alloc();
   // The models' patterns go back over a word a few times at most. The limit stops one that does much more.
   pcre2_set_match_limit(context.get(), static_cast<uint32_t>(std::min<size_t>(16 * text.size() + 100'000, UINT32_MAX)));
+  constexpr uint32_t kMaxHeapKibibytes = 64 << 10;  // for a pattern that runs without the JIT
+  pcre2_set_heap_limit(context.get(), kMaxHeapKibibytes);
   size_t at = 0;
   while (at < text.size()) {
     const int result = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at,
                                    PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), context.get());
     if (result == PCRE2_ERROR_NOMATCH) return on_piece(text.substr(at));
-    if (result < 0) fail("{}: the tokenizer's pattern fails on this text ({})", origin_, error_text(result));
+    if (result < 0)
+      fail("{}: the tokenizer's pattern fails on this text ({}); use the tokenizer that the model was published with",
+           origin_, error_text(result));
     const PCRE2_SIZE* range = pcre2_get_ovector_pointer(match.get());
     if (range[0] < at || range[1] <= range[0])
       fail("{}: the tokenizer's pattern moves the start of its match", origin_);

@@ -19,7 +19,8 @@ Tokenizer::Tokenizer(Vocabulary vocabulary) : vocabulary_(std::move(vocabulary))
   vocabulary_.merges.clear();
   vocabulary_.merges.shrink_to_fit();
   if (vocabulary_.split_patterns.size() > kMaxSplitPatterns) {
-    fail("{} has more than the limit of {} pre-tokenizers", vocabulary_.origin, kMaxSplitPatterns);
+    fail("{} has more than the limit of {} pre-tokenizers; use the tokenizer that the model was published with",
+         vocabulary_.origin, kMaxSplitPatterns);
   }
   for (const std::string& pattern : vocabulary_.split_patterns) splitters_.emplace_back(pattern, vocabulary_.origin);
   for (Token token = 0; static_cast<size_t>(token) < size(); ++token) {

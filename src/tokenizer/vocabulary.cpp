@@ -11,6 +11,10 @@
 namespace tetrad {
 namespace {
 
+constexpr size_t kMaxMerges = size_t{4} << 20;
+// Each byte of a text may start a comparison as long as the longest added token.
+constexpr size_t kMaxAddedBytes = 256;
+
 // Printable Latin-1 characters stand for themselves, and U+0100 onwards for the 68 other bytes in order.
 constexpr std::array<int16_t, 256 + 68> kByteOfCharacter = [] {
   std::array<int16_t, 256 + 68> bytes{};
@@ -39,7 +43,8 @@ std::string spelling_to_bytes(std::string_view spelling) {
 }
 
 Vocabulary::Entry& entry_for(Vocabulary& vocabulary, size_t id) {
-  if (id >= kMaxVocabulary) fail("{} has the token id {}, and the limit is {}", vocabulary.origin, id, kMaxVocabulary);
+  if (id >= kMaxVocabulary)
+    fail("{} has the token id {}, and the limit is {}; download it again", vocabulary.origin, id, kMaxVocabulary - 1);
   if (id >= vocabulary.tokens.size()) vocabulary.tokens.resize(id + 1);
   return vocabulary.tokens[id];
 }
@@ -60,6 +65,8 @@ void Vocabulary::set_merged(size_t id, std::string_view spelling) {
 }
 
 void Vocabulary::add_merge(std::string_view left, std::string_view right) {
+  if (merges.size() == kMaxMerges)
+    fail("{} has more than the limit of {} merges; download it again", origin, kMaxMerges);
   merges.emplace_back(spelling_to_bytes(left), spelling_to_bytes(right));
 }
 
@@ -72,6 +79,10 @@ void Vocabulary::add_merge(std::string_view left_space_right) {
 }
 
 void Vocabulary::set_added(size_t id, std::string_view text, bool special) {
+  if (text.size() > kMaxAddedBytes) {
+    fail("{}: the added token {} is over the limit of {} bytes; use the tokenizer that the model was published with",
+         origin, id, kMaxAddedBytes);
+  }
   const bool tag = text.size() > 2 && text.starts_with('<') && text.ends_with('>');
   const Kind kind = text.empty() ? Kind::unused : special ? Kind::control : tag ? Kind::markup : Kind::word;
   entry_for(*this, id) = {std::string(text), kind};

@@ -99,6 +99,14 @@ def test_merges_as_strings_in_a_file_saved_on_windows(tmp_path):
     assert tokenize(tmp_path, text) == ordinary(vocabularies.trained("qwen2"), text)
 
 
+def test_merges_that_start_with_the_version_line_of_merges_txt(tmp_path):
+    stored = json.loads(vocabularies.trained_json("qwen2"))
+    stored["model"]["merges"] = ["#version: 0.2", *(" ".join(pair) for pair in stored["model"]["merges"])]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(stored))
+    text = awkward_text(5, 2000)
+    assert tokenize(tmp_path, text) == ordinary(Tokenizer.from_str(json.dumps(stored)), text)
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("rules", ["gpt-4o", "qwen2"])
 @pytest.mark.parametrize("unit", ["a", "FOX", " ", "\n", " \n", "=", "中", "\u0307\u0323"])
