@@ -6,6 +6,8 @@ namespace tetrad::grammar {
 namespace {
 
 constexpr size_t kCachedGrammars = 16;
+// An ending is looked for before every token that may leave too little room, and all other streams wait meanwhile.
+constexpr size_t kMaxEndingSymbols = 16'384;
 
 // Which of several bytes an ending should take: the one that reads best.
 char nicest(const ByteSet& bytes) {
@@ -63,6 +65,7 @@ size_t Matcher::shortest_ending_symbols() const {
 }
 
 std::optional<std::vector<Token>> Matcher::shortest_ending(size_t most) const {
+  if (shortest_ending_symbols() > std::max(most, kMaxEndingSymbols)) return std::nullopt;
   const std::scoped_lock lock(grammar_->mutex_);
   Terms& terms = grammar_->terms_;
   const TokenIndex& index = grammar_->index_;

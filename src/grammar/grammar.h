@@ -51,7 +51,8 @@ class Matcher {
   bool is_complete() const { return shortest_ending_symbols() == 0; }
   // An upper bound on the tokens in the shortest ending.
   size_t shortest_ending_symbols() const;
-  // The tokens of the shortest ending, unless there are more than `most`.
+  // The tokens of the shortest ending, unless there are more than `most`. Of a very long one, each symbol counts as
+  // one.
   std::optional<std::vector<Token>> shortest_ending(size_t most) const;
 
   // Ends the part that a thinking budget ends, and rules out any more of it.
