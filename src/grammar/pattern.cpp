@@ -57,7 +57,7 @@ class PatternParser {
   }
 
   Syntax choice(size_t depth) {
-    if (depth > kMaxGroupDepth) throw Obstacle("groups nested too deeply");
+    if (depth > kMaxGroupDepth) throw Obstacle("groups nested over " + std::to_string(kMaxGroupDepth) + " deep");
     Syntax options{Syntax::Kind::choice};
     do {
       Syntax parts{Syntax::Kind::sequence};

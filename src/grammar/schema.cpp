@@ -12,8 +12,20 @@
 namespace tetrad::grammar {
 namespace {
 
-// Bounds the time that unions of unions can take, over all the schemas of a turn.
+// Bounds the time that unions and references can multiply, over all the schemas of a turn.
 constexpr size_t kMaxSteps = 2'000'000;
+constexpr size_t kBytesPerStep = 32;
+constexpr size_t kTypeNames = 7;
+
+// The steps in reading the keywords that can be long, and that are read whole at each use of their schema.
+size_t steps_to_read(const Shape& shape) {
+  size_t size_bytes = 0;
+  for (const char* keyword : {"enum", "const", "required", "not", "$ref", "pattern", "propertyNames",
+                              "patternProperties", "dependencies", "dependentRequired", "dependentSchemas"}) {
+    for (const Json& value : shape.all(keyword)) size_bytes += value.dump().size();
+  }
+  return size_bytes / kBytesPerStep;
+}
 
 // 0 for a name that is none of JSON Schema's.
 unsigned types_named(const Json& name) {
@@ -25,6 +37,11 @@ unsigned types_named(const Json& name) {
 }
 
 std::vector<Json> as_list(const Json& value) { return value.is_array() ? value.items() : std::vector{value}; }
+
+void check_alternatives(const std::vector<Shape>& shapes, const Json& place) {
+  if (shapes.size() > kMaxAlternatives)
+    fail("{} has more than the limit of {} alternatives; simplify it", place.where(), kMaxAlternatives);
+}
 
 // Undoes the escapes of a URI fragment, and then those of a JSON pointer.
 std::string unescape(std::string_view segment) {
@@ -57,6 +74,11 @@ unsigned type_of(const Json& value) {
     case Json::Kind::object: return kObject;
   }
   return 0;
+}
+
+void check_size(const Json& document) {
+  if (document.dump().size() > kMaxSchemaBytes)
+    fail("{} is larger than the limit of {}; shorten it", document.where(), format_bytes(kMaxSchemaBytes));
 }
 
 std::string canonical(const Json& value) {
@@ -186,13 +208,15 @@ bool SchemaReader::can_write(const Json& value) {
 
 void SchemaReader::spend(size_t steps) {
   if ((steps_ += steps) > kMaxSteps) {
-    fail("{} has unions that take more than the limit of {} steps to combine; simplify them", root_.where(), kMaxSteps);
+    fail("{} has unions or references that take more than the limit of {} steps to follow; simplify them",
+         root_.where(), kMaxSteps);
   }
 }
 
 std::vector<Shape> SchemaReader::shapes(const Schema& schema) {
   std::vector<Shape> shapes = {{}};
   for (const Json& part : schema) shapes = combine(shapes, shapes_of(part, 0), part);
+  for (const Shape& shape : shapes) spend(steps_to_read(shape));
   return shapes;
 }
 
@@ -207,8 +231,7 @@ std::vector<Shape> SchemaReader::combine(const std::vector<Shape>& left, const s
         if (std::ranges::count(a.parts, part.identity(), &Json::identity) == 0) both.parts.push_back(part);
       }
       if (both.types() != 0) shapes.push_back(std::move(both));
-      if (shapes.size() > kMaxAlternatives)
-        fail("{} has more than the limit of {} alternatives; simplify it", place.where(), kMaxAlternatives);
+      check_alternatives(shapes, place);
     }
   }
   return shapes;
@@ -222,12 +245,15 @@ std::vector<Shape> SchemaReader::shapes_of(const Json& schema, size_t depth) {
   }
   if (schema.kind() == Json::Kind::boolean) return std::vector<Shape>(schema.boolean() ? 1 : 0);
   if (!schema.is_object()) schema.reject("a JSON Schema: an object, true or false");
+  spend(steps_to_read({{schema}}));
   if (schema["not"].present() && (schema["not"].dump() == "{}" || schema["not"].dump() == "true")) return {};
   for (const char* keyword : {"not", "if", "$dynamicRef", "$recursiveRef"}) {
     if (schema[keyword].present()) relax(schema[keyword]);
   }
-  if (const Json type = schema["type"]; type.present() && std::ranges::count(as_list(type), 0U, types_named) > 0) {
-    relax(type, "names no type of JSON Schema");
+  if (const Json type = schema["type"]; type.present()) {
+    const std::vector<Json> names = as_list(type);
+    if (names.size() > kTypeNames) type.reject(fmt::format("a list of at most {} types, each named once", kTypeNames));
+    if (std::ranges::count(names, 0U, types_named) > 0) relax(type, "names no type of JSON Schema");
   }
 
   std::vector<Shape> shapes = {{{schema}}};
@@ -251,6 +277,7 @@ std::vector<Shape> SchemaReader::shapes_of(const Json& schema, size_t depth) {
     for (const Json& branch : branches.items()) {
       const std::vector<Shape> own = combine(shapes, shapes_of(branch, depth + 1), branch);
       for (size_t i = 0; exclusive && !overlapping && i < own.size(); ++i) {
+        spend(steps_to_read(own[i]));
         const std::optional<std::vector<Json>> values = own[i].listed_values();
         const bool all_new = values && std::ranges::all_of(*values, [&](const Json& value) {
                                return listed.insert(canonical(value)).second;
@@ -260,8 +287,7 @@ std::vector<Shape> SchemaReader::shapes_of(const Json& schema, size_t depth) {
         if (!all_new) unlisted.push_back(own[i]);
       }
       all.insert(all.end(), own.begin(), own.end());
-      if (all.size() > kMaxAlternatives)
-        fail("{} has more than the limit of {} alternatives; simplify it", branches.where(), kMaxAlternatives);
+      check_alternatives(all, branches);
     }
     if (overlapping) relax(branches, "has branches that may overlap, so that exactly one of them holds is not known");
     shapes = std::move(all);
@@ -271,9 +297,9 @@ std::vector<Shape> SchemaReader::shapes_of(const Json& schema, size_t depth) {
 
 // True only if no value has both shapes: their types or listed values differ, or those of a required property do.
 bool SchemaReader::disjoint(const Shape& a, const Shape& b) {
-  spend(1);
   Shape both = a;
   both.parts.insert(both.parts.end(), b.parts.begin(), b.parts.end());
+  spend(1 + steps_to_read(both));
   const unsigned types = both.value_types();
   if (types != kObject) return types == 0;
   return std::ranges::any_of(both.required(), [&](const std::string& name) {
@@ -285,6 +311,7 @@ bool SchemaReader::disjoint(const Shape& a, const Shape& b) {
       if (part.is_object()) member.parts.push_back(part);
       if (part.kind() == Json::Kind::boolean && !part.boolean()) return true;
     }
+    spend(steps_to_read(member));
     return member.value_types() == 0;
   });
 }

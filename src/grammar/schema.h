@@ -9,6 +9,7 @@
 
 namespace tetrad::grammar {
 
+constexpr size_t kMaxSchemaBytes = size_t{1} << 20;
 constexpr size_t kMaxSchemaDepth = 64;
 constexpr size_t kMaxAlternatives = 1024;
 
@@ -25,6 +26,9 @@ enum Types : unsigned {
 };
 
 unsigned type_of(const Json& value);
+
+// Throws if the document is too large for a schema.
+void check_size(const Json& document);
 
 // Schemas that a value must satisfy, all of them. None means any value.
 using Schema = std::vector<Json>;

@@ -4,7 +4,6 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "grammar/pattern.h"
 
 namespace tetrad::grammar {
@@ -82,9 +81,7 @@ SchemaCompiler::SchemaCompiler(Terms& terms)
 }
 
 SchemaReader& SchemaCompiler::read(Json document, bool strict) {
-  if (document.dump().size() > kMaxSchemaBytes) {
-    fail("{} is larger than the limit of {}; shorten it", document.where(), format_bytes(kMaxSchemaBytes));
-  }
+  check_size(document);
   return readers_.emplace_back(std::move(document), strict, steps_);
 }
 
@@ -158,11 +155,12 @@ std::vector<Json> SchemaCompiler::allowed_values(SchemaReader& reader, const Sha
                                                  const std::vector<Json>& listed, unsigned types) {
   const bool has_strings = (types & kString) != 0 && std::ranges::any_of(listed, &Json::is_string);
   const Term strings = has_strings ? string(reader, shape, raw_) : kNever;
+  const bool any_string = strings == terms_.string_body(raw_.any_character(), {});
   const Bounds bounds = bounds_of(shape, true);
   std::vector<Json> allowed;
   std::ranges::copy_if(listed, std::back_inserter(allowed), [&](const Json& value) {
     if ((type_of(value) & types) == 0 || !reader.can_write(value)) return false;
-    if (value.is_string()) return terms_.matches(strings, value.string());
+    if (value.is_string()) return any_string || terms_.matches(strings, value.string());
     if (value.is_array()) relax_all(reader, shape, {"items", "prefixItems", "minItems", "maxItems", "contains"});
     if (value.is_object())
       relax_all(reader, shape, {"properties", "required", "additionalProperties", "minProperties", "maxProperties"});
@@ -321,11 +319,13 @@ Term SchemaCompiler::members(SchemaReader& reader, const Shape& shape, const Obj
   const std::vector<std::string> names = shape.property_names();
   const std::set<std::string> required = shape.required();
   if (names.size() > kMaxProperties)
-    fail("{} has more than the limit of {} properties", shape.parts.front().where(), kMaxProperties);
+    fail("{} has more than the limit of {} properties; nest some in another object", shape.parts.front().where(),
+         kMaxProperties);
   Members object{.separator = style.separator, .count = count_range(shape, "minProperties", "maxProperties")};
   for (const std::string& name : names) {
     if (name.size() > kMaxPropertyNameBytes) {
-      fail("{} has a property name over the limit of {} bytes", shape.parts.front().where(), kMaxPropertyNameBytes);
+      fail("{} has a property name over the limit of {} bytes; shorten it", shape.parts.front().where(),
+           kMaxPropertyNameBytes);
     }
     object.named.push_back(
         {style.member(style.key_text.any_of({name}), shape.property(name)), required.contains(name)});

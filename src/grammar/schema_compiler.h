@@ -10,7 +10,6 @@
 
 namespace tetrad::grammar {
 
-constexpr size_t kMaxSchemaBytes = size_t{1} << 20;
 constexpr size_t kMaxProperties = 1000;
 constexpr size_t kMaxPropertyNameBytes = 1000;
 

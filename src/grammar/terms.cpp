@@ -10,6 +10,9 @@
 namespace tetrad::grammar {
 namespace {
 
+// Bounds the time that making the same terms again and again can take.
+constexpr size_t kMaxUses = 20'000'000;
+
 // Arithmetic in which kUnbounded is infinite, and nothing else becomes so.
 uint32_t saturate(uint64_t value) { return static_cast<uint32_t>(std::min<uint64_t>(value, kUnbounded - 1)); }
 uint32_t plus(uint32_t a, uint32_t b) {
@@ -35,6 +38,8 @@ Terms::Terms() {
 Term Terms::intern(const Key& key) {
   if (!sealed_ && size() == kMaxTerms)
     fail("the schemas need more than the limit of {} grammar states; simplify them", kMaxTerms);
+  if (!sealed_ && ++uses_ > kMaxUses)
+    fail("the schemas use their grammar states more than the limit of {} times; simplify them", kMaxUses);
   const auto [entry, added] = ids_.try_emplace(key, static_cast<Term>(nodes_.size()));
   if (added) {
     Node node{key};

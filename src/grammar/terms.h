@@ -193,6 +193,7 @@ class Terms {
   std::vector<std::pair<ByteSet, Key>> joint_edges(const Key& key);
 
   bool sealed_ = false;
+  size_t uses_ = 0;  // of terms, new or known, until sealed
   std::vector<Node> nodes_;
   std::unordered_map<Key, Term, KeyHash> ids_;
   std::vector<ByteSet> byte_sets_;
