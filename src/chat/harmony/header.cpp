@@ -8,6 +8,9 @@
 namespace tetrad::harmony {
 namespace {
 
+// How far to look for the words of a sentence. A header may have any number of recipients, and each looks again.
+constexpr size_t kSentenceBytes = 1024;
+
 class HeaderReader {
  public:
   explicit HeaderReader(bool has_message) : has_message_(has_message) {}
@@ -92,7 +95,8 @@ class HeaderReader {
   }
 
   bool is_sentence(std::string_view name) const {
-    const std::string_view words = trim(ahead().substr(0, ahead().find('{')));
+    const std::string_view start = ahead().substr(0, kSentenceBytes);
+    const std::string_view words = trim(start.substr(0, start.find('{')));
     return contains(words, " ") && !contains(words, "to=") && name != kPython && name != "assistant";
   }
 

@@ -2,11 +2,16 @@
 #include <array>
 #include <ctime>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "chat/harmony/harmony.h"
 #include "chat/repair.h"
 
 namespace tetrad::harmony {
 namespace {
+
+// With their references and indents written out, tools can be far longer than their JSON.
+constexpr size_t kMaxDeclarationBytes = size_t{16} << 20;
 
 std::string today() {
   const std::time_t now = std::time(nullptr);
@@ -41,14 +46,24 @@ void render_developer(const std::string& text, Prompt& prompt) {
   if (!text.empty()) prompt << kStart << "developer" << kMessage << text << kEnd;
 }
 
+std::string declarations(std::span<const Tool> tools) {
+  std::string text;
+  for (const Tool& tool : tools) {
+    if ((text += typescript_declaration(tool)).size() > kMaxDeclarationBytes) {
+      fail("the tools up to {} take more than the limit of {} in the prompt; declare fewer, or shorten them",
+           quote(tool.name), format_bytes(kMaxDeclarationBytes));
+    }
+  }
+  return text;
+}
+
 std::string first_developer_text(const Conversation& conversation, std::span<const Message> system_messages) {
   std::string instructions;
   for (const Message& message : system_messages)
     instructions += (instructions.empty() || message.content.empty() ? "" : "\n\n") + message.content;
   std::string text = instructions_section(instructions);
   if (!conversation.tools.empty()) {
-    text += "# Tools\n\n## functions\n\nnamespace functions {\n\n";
-    for (const Tool& tool : conversation.tools) text += typescript_declaration(tool);
+    text += "# Tools\n\n## functions\n\nnamespace functions {\n\n" + declarations(conversation.tools);
     text += conversation.response_format ? "} // namespace functions\n\n" : "} // namespace functions";
   }
   if (const auto& format = conversation.response_format) {

@@ -16,6 +16,22 @@ namespace {
 // References are written out where they are used. Past these limits they are `any`, so that the text stays small.
 constexpr size_t kMaxReferenceDepth = 16;
 constexpr size_t kMaxReferencedBytes = 32'768;
+// A target that shows little still takes time to read, so it counts for at least this share of its JSON.
+constexpr size_t kJsonBytesPerShownByte = 16;
+constexpr size_t kMaxIndent = 64;
+
+std::string deeper(const std::string& indent, size_t spaces) {
+  return indent + std::string(std::min(spaces, kMaxIndent - indent.size()), ' ');
+}
+
+// Each once: a name that came twice at every level would double the text at every level.
+std::vector<Json> distinct(const std::vector<Json>& names) {
+  std::set<std::string> seen;
+  std::vector<Json> firsts;
+  std::ranges::copy_if(names, std::back_inserter(firsts),
+                       [&](const Json& name) { return seen.insert(text_of(name)).second; });
+  return firsts;
+}
 
 template <class Show>
 std::string joined(const std::vector<Json>& values, std::string_view separator, const Show& show) {
@@ -45,7 +61,8 @@ class TypeWriter {
       return joined(schema["enum"].items(), " | ", std::mem_fn(&Json::dump));
     if (!name.present() && keyword(schema, "const").present()) return schema["const"].dump();
     if (name.is_array() && detailed)
-      return joined(name.items(), " | ", [&](const Json& one) { return named_type(text_of(one), schema, indent); });
+      return joined(distinct(name.items()), " | ",
+                    [&](const Json& one) { return named_type(text_of(one), schema, indent); });
     const bool nullable = keyword(schema, "nullable").dump() == "true";
     return named_type(name.present() || !has_fields(schema) ? text_of(name) : "object", schema, indent) +
            (nullable ? " | null" : "");
@@ -62,7 +79,7 @@ class TypeWriter {
       const std::string fallback = default_of(field);
       if (list_of(keyword(field, "oneOf")).empty()) {
         text +=
-            fmt::format("{} {},{}\n", head, type(field, indent + "    "), fallback.empty() ? "" : " // " + fallback);
+            fmt::format("{} {},{}\n", head, type(field, deeper(indent, 4)), fallback.empty() ? "" : " // " + fallback);
       } else {
         text += (fallback.empty() ? "" : comment(fallback, indent)) + head + variants(field["oneOf"], indent) + "\n" +
                 indent + ",\n";
@@ -83,7 +100,7 @@ class TypeWriter {
     return joined(options.items(), "", [&](const Json& option) {
       std::string note(trim(text_of(keyword(option, "description")) + " " + default_of(option)));
       std::ranges::replace(note, '\n', ' ');
-      return fmt::format("\n{} | {}{}", indent, type(option, indent + "   "), note.empty() ? "" : " // " + note);
+      return fmt::format("\n{} | {}{}", indent, type(option, deeper(indent, 3)), note.empty() ? "" : " // " + note);
     });
   }
 
@@ -109,7 +126,7 @@ class TypeWriter {
     open_references_.push_back(target->identity());
     std::string text = show(*target);
     open_references_.pop_back();
-    referenced_bytes_ += text.size();
+    referenced_bytes_ += std::max(text.size(), target->dump().size() / kJsonBytesPerShownByte);
     return text;
   }
 
