@@ -48,6 +48,7 @@ class MessageWriter {
       : call_(call),
         streams_(request["stream"].boolean_or(false)),
         shows_thinking_(request["thinking"]["type"].string_or("disabled") != "disabled"),
+        omits_thoughts_(request["thinking"]["display"].string_or("") == "omitted"),
         head_{{"id", random_id("msg_")},
               {"type", "message"},
               {"role", "assistant"},
@@ -86,13 +87,13 @@ class MessageWriter {
 
   void add(const Event& event) {
     if (event.kind == Kind::reasoning && !shows_thinking_) return;
-    if (open_ && open_->kind == event.kind && event.kind != Kind::tool_call) {
-      open_->text += event.text;
-    } else {
+    if (!open_ || open_->kind != event.kind || event.kind == Kind::tool_call) {
       close();
-      open_ = event;
+      open_ = Event{event.kind, "", event.call};
       emit("content_block_start", {{"index", blocks_.size()}, {"content_block", block_of(event, false)}});
     }
+    if (event.kind == Kind::reasoning && omits_thoughts_) return;
+    open_->text += event.text;
     emit_delta(delta_of(event));
   }
 
@@ -107,6 +108,7 @@ class MessageWriter {
   Call& call_;
   bool streams_;
   bool shows_thinking_;
+  bool omits_thoughts_;  // a thinking block then has only its signature
   JsonObject head_;
   JsonArray blocks_;
   std::optional<Event> open_;

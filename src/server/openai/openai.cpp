@@ -109,7 +109,10 @@ void Envelope::count(size_t index, const Outcome& outcome) {
   reasoning_tokens_ += outcome.reasoning_tokens;
 }
 
-void Envelope::send(const JsonObject& choice) { call_.send(JsonObject(head_).add("choices", JsonArray{choice})); }
+void Envelope::send(const JsonObject& choice) {
+  JsonObject chunk = JsonObject(head_).add("choices", JsonArray{choice});
+  call_.send(streams_usage_ ? chunk.add("usage", nullptr) : chunk);
+}
 
 void Envelope::finish(const JsonArray& choices) {
   head_.add("choices", choices)
