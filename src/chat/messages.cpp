@@ -10,8 +10,7 @@ std::string placeholder(std::string_view type) { return fmt::format("[{} omitted
 
 ToolCall parse_call(const Json& call) {
   const Json function = call["function"].otherwise(call);
-  if (function["name"].string().empty()) function["name"].reject("the name of a tool");
-  return {function["name"].string(), arguments_text(function["arguments"]), call["id"].string_or("")};
+  return {parse_tool_name(function["name"]), arguments_text(function["arguments"]), call["id"].string_or("")};
 }
 
 // Some clients keep an assistant's reasoning among the parts of its content.
@@ -39,6 +38,7 @@ Message parse_message(const Json& json, CallIndex& calls) {
   if (message.role == Role::tool)
     return calls.result(message.content, json["tool_call_id"], json["name"].otherwise(json["tool_name"]).string_or(""));
   if (message.role != Role::assistant) return message;
+  if (message.content.empty()) message.content = json["refusal"].string_or("");
   for (const char* key : {"reasoning", "reasoning_content", "thinking"}) {
     if (message.reasoning.empty()) message.reasoning = json[key].string_or("");
   }
@@ -50,10 +50,20 @@ Message parse_message(const Json& json, CallIndex& calls) {
 
 }  // namespace
 
+std::vector<Json> list_messages(const Json& messages) {
+  std::vector<Json> list = messages.items();
+  if (list.size() > kMaxMessages) {
+    throw FieldError(fmt::format("{} has more than the limit of {} messages; shorten the conversation",
+                                 messages.where(), kMaxMessages),
+                     messages.path());
+  }
+  return list;
+}
+
 std::vector<Message> parse_messages(const Json& messages) {
   std::vector<Message> parsed;
   CallIndex calls;
-  for (const Json& message : messages.items()) parsed.push_back(parse_message(message, calls));
+  for (const Json& message : list_messages(messages)) parsed.push_back(parse_message(message, calls));
   if (parsed.empty()) throw FieldError(messages.where() + " is empty; give at least one message", messages.path());
   return parsed;
 }
@@ -65,6 +75,12 @@ Role parse_role(const Json& role) {
   const auto found = kRoles.find(lower_case(role.string()));
   if (found == kRoles.end()) role.reject("system, developer, user, assistant or tool");
   return found->second;
+}
+
+const std::string& parse_tool_name(const Json& name) {
+  if (name.string().empty() || name.string().size() > kMaxToolNameBytes)
+    name.reject(fmt::format("a name of 1 to {} bytes", kMaxToolNameBytes));
+  return name.string();
 }
 
 std::string content_text(const Json& content) {
@@ -105,9 +121,11 @@ std::string arguments_text(const Json& arguments) {
 void CallIndex::add(const ToolCall& call, size_t place) {
   if (place == 0) {
     latest_.clear();
+    unanswered_.clear();
     answered_ = 0;
   }
   by_id_[call.id] = latest_.emplace_back(Call{call.name, place, !call.id.empty()});
+  unanswered_.emplace(call.name, place);
 }
 
 Message CallIndex::result(std::string content, const Json& id, const std::string& name) {
@@ -116,6 +134,8 @@ Message CallIndex::result(std::string content, const Json& id, const std::string
   Call call = {name, next};
   if (!given.empty() && by_id_.contains(given)) {
     call = by_id_.at(given);
+  } else if (const auto named = unanswered_.lower_bound(name); named != unanswered_.end() && named->first == name) {
+    call.place = unanswered_.extract(named).mapped();
   } else if (name.empty() && next < latest_.size() && (given.empty() || !latest_[next].has_id)) {
     call.name = latest_[next].name;
   } else if (name.empty()) {

@@ -7,10 +7,15 @@
 // Reads messages, and the parts of them that all APIs spell alike.
 namespace tetrad {
 
+constexpr size_t kMaxMessages = 100'000;
+
+// The elements of a list of messages, or of a response's items.
+std::vector<Json> list_messages(const Json& messages);
 // In the shapes of Chat Completions and Ollama.
 std::vector<Message> parse_messages(const Json& messages);
 
 Role parse_role(const Json& role);
+const std::string& parse_tool_name(const Json& name);
 // A string, null or a list of parts. A part that is not text becomes a placeholder.
 std::string content_text(const Json& content);
 std::string part_text(const Json& part);
@@ -36,6 +41,7 @@ class CallIndex {
   };
   std::map<std::string, Call> by_id_;
   std::vector<Call> latest_;
+  std::multimap<std::string, size_t> unanswered_;  // the places of the latest calls, by name
   size_t answered_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "chat/messages.h"
+#include "grammar/schema.h"
 
 namespace tetrad {
 namespace {
@@ -20,15 +21,26 @@ bool enable_builtin(std::string_view name, Conversation& conversation) {
   return browser || python;
 }
 
+bool is_declared(const std::string& name, const Conversation& conversation) {
+  return std::ranges::count(conversation.tools, name, &Tool::name) > 0;
+}
+
+const std::string& declared_name(const Json& name, const Conversation& conversation) {
+  if (!is_declared(name.string(), conversation)) name.reject("the name of a declared tool");
+  return name.string();
+}
+
+void require_call_of(const std::string& name, Conversation& conversation) {
+  conversation.tool_choice = {.mode = ToolChoice::Mode::required, .names = {name}, .parallel = false};
+}
+
 void read_allowed_tools(const Json& allowed, Conversation& conversation) {
   const std::vector<Json> tools = allowed["tools"].items();
   if (tools.size() > kMaxTools) allowed["tools"].reject(fmt::format("a list of at most {} tools", kMaxTools));
   for (const Json& tool : tools) {
     if (tool["type"].present() && !tool["function"].otherwise(tool).has("name") && tool["type"].string() != "function")
       continue;  // a hosted one
-    const Json name = tool["function"].otherwise(tool)["name"];
-    if (std::ranges::count(conversation.tools, name.string(), &Tool::name) == 0) name.reject("a declared tool's name");
-    conversation.tool_choice.names.push_back(name.string());
+    conversation.tool_choice.names.push_back(declared_name(tool["function"].otherwise(tool)["name"], conversation));
   }
   const std::string mode = allowed["mode"].string_or("auto");
   if (mode != "auto" && mode != "required") allowed["mode"].reject("auto or required");
@@ -84,7 +96,7 @@ void read_settings(const Json& request, Conversation& conversation) {
 
   if (extra["current_date"].present()) conversation.date = extra["current_date"].string();
   if (extra["model_identity"].present()) conversation.identity = extra["model_identity"].string();
-  conversation.json_tool_definitions = extra["use_json_tooldef"].boolean_or(false);
+  conversation.json_tool_definitions = extra["use_json_tooldef"].boolean_or(conversation.json_tool_definitions);
   for (const Json& name : extra["builtin_tools"].items_or_none()) {
     if (!enable_builtin(name.string(), conversation)) name.reject("browser or python");
   }
@@ -94,29 +106,25 @@ void read_tool_choice(const Json& choice, Conversation& conversation) {
   if (!choice.present()) return;
   if (choice.is_object() && choice["type"].string_or("") == "allowed_tools")
     return read_allowed_tools(choice["allowed_tools"].otherwise(choice), conversation);
-  const Json name =
-      choice.is_string() ? choice : choice["function"].otherwise(choice)["name"].otherwise(choice["type"]);
-  // A tool may be called "none".
-  if (!choice.is_string() && std::ranges::count(conversation.tools, name.string(), &Tool::name) > 0) {
-    conversation.tool_choice = {ToolChoice::Mode::required, {name.string()}, false};
-    return;
-  }
+  // A tool may have the name of a mode, such as "auto".
+  if (const Json name = choice.is_string() ? Json() : choice["function"].otherwise(choice)["name"]; name.present())
+    return require_call_of(declared_name(name, conversation), conversation);
+  const Json mode = choice.is_string() ? choice : choice["type"];
   try {
-    set_tool_choice(name.string(), conversation);
+    set_tool_choice(mode.string(), conversation);
   } catch (const Error&) {
-    name.reject(conversation.tools.empty() ? "none or auto, since there are no tools"
+    mode.reject(conversation.tools.empty() ? "none or auto, since there are no tools"
                                            : "none, auto, required or the name of a declared tool");
   }
 }
 
 Tool parse_tool(const Json& json) {
   const Json function = json["function"].otherwise(json);
-  Tool tool{function["name"].string()};
-  if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes)
-    function["name"].reject(fmt::format("a name of 1 to {} bytes", kMaxToolNameBytes));
+  Tool tool{parse_tool_name(function["name"])};
   if (function["description"].present()) tool.description = function["description"].string();
   tool.parameters = function["parameters"].otherwise(function["input_schema"]).otherwise(function["inputSchema"]);
   if (tool.parameters.present() && !tool.parameters.is_object()) tool.parameters.reject("a JSON Schema object");
+  grammar::check_size(tool.parameters);
   const Json properties = tool.parameters["properties"];
   if (properties.present() && !properties.is_object()) properties.reject("an object");
   tool.declaration = json["function"].present() ? json : declaration_of(tool);
@@ -159,13 +167,13 @@ void add_tools(const Json& tools, Conversation& conversation) {
 
 void set_tool_choice(const std::string& choice, Conversation& conversation) {
   ToolChoice& result = conversation.tool_choice;
-  const bool declared = std::ranges::count(conversation.tools, choice, &Tool::name) > 0;
   const bool has_tools = !conversation.tools.empty() || conversation.browser || conversation.python;
   if (choice == "auto" || choice == "none") {
     result.mode = choice == "auto" ? ToolChoice::Mode::automatic : ToolChoice::Mode::none;
-  } else if (declared || ((choice == "required" || choice == "any") && has_tools)) {
+  } else if ((choice == "required" || choice == "any") && has_tools) {
     result.mode = ToolChoice::Mode::required;
-    if (declared) result = {result.mode, {choice}, false};
+  } else if (is_declared(choice, conversation)) {
+    require_call_of(choice, conversation);
   } else {
     fail("the tool choice is {}, but must be none, auto or, with tools declared, required or a tool's name",
          quote(choice));
@@ -183,8 +191,10 @@ std::optional<ResponseFormat> parse_response_format(const Json& format) {
   if (!wrapped) return ResponseFormat{"response", "", format};
   if (!wrapper["schema"].is_object() && wrapper["schema"].kind() != Json::Kind::boolean)
     wrapper["schema"].reject("a JSON Schema");
-  return ResponseFormat{wire_name(wrapper["name"].string_or("response")), wrapper["description"].string_or(""),
-                        wrapper["schema"], wrapper["strict"].boolean_or(false)};
+  const std::string name = wrapper["name"].string_or("response");
+  if (name.size() > kMaxToolNameBytes) wrapper["name"].reject(fmt::format("at most {} bytes", kMaxToolNameBytes));
+  return ResponseFormat{wire_name(name), wrapper["description"].string_or(""), wrapper["schema"],
+                        wrapper["strict"].boolean_or(false)};
 }
 
 std::optional<ResponseFormat> read_response_format(const Json& request) {

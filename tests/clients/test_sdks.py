@@ -12,7 +12,7 @@ import openai
 import pydantic
 import pytest
 import tritonclient.http as triton
-from openai.types.chat import ChatCompletion
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from serving import ARGUMENTS, HI, TIDES, TOOL, Server, wait_for
 from tritonclient.utils import InferenceServerException
@@ -93,6 +93,10 @@ def test_openai_completions_models_and_errors(client):
 def test_replies_have_every_field_that_the_packages_types_require(server):
     for tools in ([], [TOOL]):
         ChatCompletion.model_validate(server.chat(tools=tools, logprobs=True).json)
+        for event in server.chat(
+            tools=tools, top_logprobs=2, stream=True, stream_options={"include_usage": True}
+        ).events:
+            ChatCompletionChunk.model_validate(event)
         body = {"input": "Hi", "tools": [{"type": "function", **tool["function"], "strict": False} for tool in tools]}
         Response.model_validate(server.request("/v1/responses", body).json)
         for event in server.request("/v1/responses", body | {"stream": True}).events:
@@ -102,6 +106,9 @@ def test_replies_have_every_field_that_the_packages_types_require(server):
         anthropic.types.Message.model_validate(server.request("/v1/messages", body).json)
         for event in server.request("/v1/messages", body | {"stream": True}).events:
             pydantic.TypeAdapter(anthropic.types.RawMessageStreamEvent).validate_python(event)
+    openai.types.Completion.model_validate(server.request("/v1/completions", {"prompt": "Hi", "logprobs": 2}).json)
+    for kind in (openai.types.Model, anthropic.types.ModelInfo):
+        kind.model_validate(server.request(f"/v1/models/{MODEL}").json)
 
 
 @both_ways

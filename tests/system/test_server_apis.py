@@ -1,6 +1,7 @@
 """What each API makes of a request and of the model's output."""
 
 import json
+import re
 import struct
 
 import jsonschema
@@ -225,7 +226,8 @@ def test_chat_streams_end_as_openai_has_it(scripted):
     assert plain.events[0]["choices"][0]["delta"] == {"role": "assistant"}
     assert plain.events[-1]["choices"][0]["finish_reason"] == "stop"
     assert len({(event["id"], event["created"], event["object"]) for event in plain.events}) == 1
-    last = scripted.chat(stream=True, stream_options={"include_usage": True}).events[-1]
+    *earlier, last = scripted.chat(stream=True, stream_options={"include_usage": True}).events
+    assert {event["usage"] for event in earlier} == {None}
     assert last["choices"] == []
     assert 0 < last["usage"]["completion_tokens_details"]["reasoning_tokens"] < last["usage"]["completion_tokens"]
     assert APIS[0].ask(scripted, stream=True, stop=[" Two", "Three"]) == Turn("Two.", "One.")
@@ -326,6 +328,56 @@ def test_claude_codes_changing_header_does_not_defeat_the_cache(scripted):
     assert "billing" not in scripted.prompt
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_omitted_thinking_is_an_empty_block_with_a_signature(scripted, stream):
+    body = {"messages": HI, "thinking": {"type": "adaptive", "display": "omitted"}, "stream": stream}
+    reply = scripted.say(answer("A", "Private.")).request("/v1/messages", body)
+    assert "Private" not in reply.text
+    if stream:
+        deltas = [event["delta"]["type"] for event in reply.events if event["type"] == "content_block_delta"]
+        assert deltas == ["signature_delta", "text_delta"]
+    else:
+        assert reply.json["content"][0] == {"type": "thinking", "thinking": "", "signature": "tetrad"}
+
+
+@pytest.mark.parametrize(
+    ("choice", "output", "stop_reason"),
+    [
+        ({"type": "auto"}, answer("A"), "end_turn"),
+        ({"type": "none"}, answer("A"), "end_turn"),
+        ({"type": "any"}, call("auto", {}), "tool_use"),
+        ({"type": "tool", "name": "none"}, call("none", {}), "tool_use"),
+    ],
+    ids=["auto", "none", "any", "tool"],
+)
+def test_a_tool_may_have_the_name_of_a_mode(scripted, choice, output, stop_reason):
+    tools = [{"name": name, "input_schema": {"type": "object"}} for name in ("auto", "none", "any")]
+    body = {"messages": HI, "tools": tools, "tool_choice": choice, "max_tokens": 99}
+    reply = scripted.say(output).request("/v1/messages", body).json
+    assert reply["stop_reason"] == stop_reason
+    assert stop_reason == "end_turn" or f"functions.{reply['content'][-1]['name']} " in output
+
+
+def test_results_without_ids_find_their_calls_by_name(served):
+    names, results = ["tide", "wind", "tide"], [("wind", "Gale"), ("tide", "High"), ("tide", "Low")]
+    calls = {"role": "assistant", "tool_calls": [{"function": {"name": name, "arguments": {}}} for name in names]}
+    messages = [*HI, calls, *({"role": "tool", "tool_name": name, "content": text} for name, text in results)]
+    items = [{"type": "function_call", "call_id": str(i), "name": n, "arguments": "{}"} for i, n in enumerate(names)]
+    items += [{"type": "function_call_output", "name": name, "output": text} for name, text in results]
+    with ScriptedServer(served["seed-oss"]) as server:
+        for path, body in (("/api/chat", {"messages": messages}), ("/v1/responses", {"input": HI + items})):
+            server.say("A<seed:eos>").request(path, body)
+            assert re.findall(r"tool\n(\w+)<seed:eos>", server.prompt) == ["High", "Gale", "Low"]
+
+
+def test_a_budget_among_ollamas_options_keeps_the_other_settings(served):
+    body = {"messages": HI, "tools": [TOOL], "chat_template_kwargs": {"use_json_tooldef": True}}
+    with ScriptedServer(served["seed-oss"]) as server:
+        server.say("A<seed:eos>").request("/api/chat", body | {"options": {"thinking_budget": 512}})
+        assert json.dumps(TOOL) in server.prompt
+        assert "which is 512" in server.prompt
+
+
 def test_ollama_generates_from_a_question_or_a_raw_prompt(scripted):
     scripted.say(answer("Blue."), thought("Raw") + "<|return|>")
     assert scripted.request("/api/generate", {"model": "tiny"}).json["done_reason"] == "load"
@@ -369,13 +421,16 @@ def test_the_log_has_a_line_for_each_request_and_no_text_or_key(model):
 
 
 def test_a_history_that_another_program_has_marked_still_gets_an_answer(scripted):
-    scripted.say(*[answer("A")] * 4)
+    scripted.say(*[answer("A")] * 5)
     scripted.chat([{"role": "user", "content": "cut \ud83d, \ude00, \\ud83d, \ud83d\U0001f600"}])
     assert "cut \ufffd, \ufffd, \\ud83d, \ufffd\U0001f600" in scripted.prompt
 
     parts = [{"type": "thinking", "thinking": "Hidden."}, {"type": "text", "text": "Said."}]
     scripted.chat([*HI, {"role": "assistant", "content": parts}, *HI])
     assert "final<|message|>Said.<|end|>" in scripted.prompt
+
+    scripted.chat([*HI, {"role": "assistant", "content": None, "refusal": "I cannot."}, *HI])
+    assert "final<|message|>I cannot.<|end|>" in scripted.prompt
 
     text = [{"type": "text", "text": "High at noon."}]
     found = {"type": "search_result", "title": "Tides", "source": "almanac", "content": text}

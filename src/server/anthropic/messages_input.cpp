@@ -1,6 +1,5 @@
 #include "server/anthropic/messages_input.h"
 
-#include "base/text.h"
 #include "chat/messages.h"
 #include "chat/request.h"
 
@@ -13,8 +12,8 @@ void add_block(const Json& block, Message& message, std::vector<Message>& result
   if (type == "redacted_thinking") return;
   if (type == "tool_use") {
     if (message.role != Role::assistant) block["type"].reject("a block that a user can send");
-    if (block["name"].string().empty()) block["name"].reject("the name of a tool");
-    message.tool_calls.push_back({block["name"].string(), arguments_text(block["input"]), block["id"].string()});
+    message.tool_calls.push_back(
+        {parse_tool_name(block["name"]), arguments_text(block["input"]), block["id"].string()});
     return calls.add(message.tool_calls.back(), message.tool_calls.size() - 1);
   }
   if (type != "tool_result") return add_line(message.content, part_text(block));
@@ -45,9 +44,10 @@ Conversation read_conversation(Call& call, const Json& request) {
   Conversation conversation = call.defaults();
   if (const std::string system = content_text(request["system"]); !system.empty())
     conversation.messages.push_back({Role::system, system});
-  if (request["messages"].items().empty()) request["messages"].reject("a list with at least one message");
+  const std::vector<Json> messages = list_messages(request["messages"]);
+  if (messages.empty()) request["messages"].reject("a list with at least one message");
   CallIndex calls;
-  for (const Json& message : request["messages"].items()) add_message(message, conversation.messages, calls);
+  for (const Json& message : messages) add_message(message, conversation.messages, calls);
 
   read_settings(request, conversation);
   for (const Json& tool : request["tools"].items_or_none()) {

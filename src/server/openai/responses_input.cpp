@@ -12,9 +12,11 @@ namespace {
 // The model knows one namespace, which Harmony calls `functions`.
 std::string flat_name(const Json& group, const Json& name) {
   const std::string prefix = group.string_or("");
-  if (name.string().empty()) name.reject("the name of a tool");
-  if (prefix.empty() || prefix == "functions") return name.string();
-  return prefix + (prefix.ends_with("__") ? "" : "__") + name.string();
+  if (prefix.empty() || prefix == "functions") return parse_tool_name(name);
+  std::string flat = prefix + (prefix.ends_with("__") ? "" : "__") + parse_tool_name(name);
+  if (flat.size() > kMaxToolNameBytes)
+    group.reject(fmt::format("shorter: with __ and a tool's name, it may have {} bytes", kMaxToolNameBytes));
+  return flat;
 }
 
 void make_custom(Tool& tool, const Json& format) {
@@ -43,7 +45,6 @@ void add_declared(Call& call, const Json& json, const Json& group, ResponsesInpu
   Tool tool = parse_tool(json);
   const Json name = json["function"].otherwise(json)["name"];
   tool.name = flat_name(group, name);
-  if (tool.name.size() > kMaxToolNameBytes) group.reject("a shorter name");
   if (type == "custom") make_custom(tool, json["format"]);
   tool.declaration = declaration_of(tool);
   input.tools[tool.name] = {name.string(), group.present() ? std::optional(group.string()) : std::nullopt,
@@ -70,7 +71,8 @@ class ItemReader {
     if (type == "function_call_output" || type == "custom_tool_call_output") {
       if (left_out_calls_.contains(item["call_id"].string_or(""))) return call_.leave_out(item, type);
       const Json output = item["output"];
-      return add(calls_.result(output.is_object() ? output.dump() : content_text(output), item["call_id"]));
+      const std::string name = item["name"].string_or("").empty() ? "" : flat_name(item["namespace"], item["name"]);
+      return add(calls_.result(output.is_object() ? output.dump() : content_text(output), item["call_id"], name));
     }
     if (type == "item_reference") return read_reference(item["id"]);
     // Another server's hosted tools leave such items in a history, and an error would come back on every turn.
@@ -113,7 +115,8 @@ class ItemReader {
       throw ApiError(404, fmt::format("the item {} is not found; send the item itself", quote(id.string())), "",
                      id.path());
     if ((referenced_bytes_ += stored->size()) > kMaxBodyBytes)
-      id.reject("left out, since the items before it fill a request");
+      id.reject(fmt::format("left out, since the items that a request refers to may have {} in all",
+                            format_bytes(kMaxBodyBytes)));
     read(Json::parse(*stored, "a stored item"));
   }
 
@@ -146,10 +149,10 @@ ResponsesInput::ResponsesInput(Call& call, const Json& request)
   const Json input = request["input"];
   if (input.is_string()) {
     history.push_back({Role::user, input.string()});
-  } else {
-    if (input.present() && !input.is_array()) input.reject("a string or a list of items");
+  } else if (input.present()) {
+    if (!input.is_array()) input.reject("a string or a list of items");
     ItemReader reader(call, history);
-    for (const Json& item : input.items_or_none()) reader.read(item);
+    for (const Json& item : list_messages(input)) reader.read(item);
   }
   if (history.empty()) input.reject("a string, or a list with at least one message");
   if (const std::string text = request["instructions"].string_or(""); !text.empty())
