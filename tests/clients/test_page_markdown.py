@@ -129,6 +129,16 @@ def test_hostile_text_neither_hangs_nor_overflows_the_stack(page, start, unit, e
     assert page.evaluate(seconds, [start, unit, end]) < 15
 
 
+def test_blocks_past_12_levels_stay_text(page):
+    shape = "text => [render(text).querySelectorAll('blockquote').length, render(text).textContent]"
+    assert page.evaluate(shape, "> " * 13 + "a") == [12, "> a"]
+
+
+def test_only_the_start_of_a_huge_block_of_code_is_coloured(page):
+    numbers = "text => render(text).querySelectorAll('.number').length"
+    assert page.evaluate(numbers, "```c\n" + "1 " * 25_001) == 25_000
+
+
 def test_deep_emphasis_is_flattened(page):
     depth = "text => render(text).querySelectorAll('em').length"
     assert page.evaluate(depth, "*a " * 20_000 + "b* " * 20_000) == 24

@@ -195,6 +195,13 @@ def test_a_bad_request_fails_alone(triton, fields, words):
         assert "finish_reason" not in running.next()
 
 
+def test_a_request_past_the_most_that_may_be_open_is_refused(model):
+    with triton_server(model, 8200), GrpcStream(8201) as stream:
+        for _ in range(1025):
+            stream.send(ENDLESS | {"stream": False})
+        assert "1024 requests are open already" in stream.next().message()
+
+
 def test_a_model_that_does_not_load_ends_triton_with_the_cause(tmp_path):
     process = launch(tmp_path / "absent.gguf", stdout=subprocess.PIPE, text=True)
     assert "absent.gguf" in process.communicate(timeout=120)[0]
