@@ -88,6 +88,13 @@ def test_too_little_memory_is_refused_with_what_would_do(model):
     tetrad("run", model, *RUN, *CUDA, "--gpu-memory", re.search(r"--gpu-memory (\d+M)", message)[1], **GPU)
 
 
+def test_a_card_in_the_hosts_memory_is_planned_with_it_and_with_the_page_cache(model):
+    integrated = {"env": {"EMULATED_INTEGRATED": "1"}, **GPU}
+    assert re.search(r"emulated GPU +integrated", tetrad("devices", **integrated).stdout)
+    message = refusal("plan", model, *CUDA, "--memory", "1M", **integrated)
+    assert "with the GPU's part in the same memory" in message
+
+
 def test_auto_takes_the_gpu_only_when_asked(model):
     assert "device: cuda" not in tetrad("run", model, *RUN, "-v", **GPU).stderr
     assert "device: cuda" in tetrad("run", model, *RUN, "-v", env={"TETRAD_AUTO_GPU": "1"}, **GPU).stderr

@@ -20,6 +20,7 @@ class CudaGpu final : public Gpu {
   std::string name() const override { return device_->card().name; }
   std::string identity() const override { return device_->card().uuid; }
   GpuRoom room() const override { return device_->room(); }
+  bool shares_memory() const override { return device_->card().integrated; }
   size_t default_chunk() const override { return 4096; }
   std::unique_ptr<Backend> make_backend(const BackendOptions& options) const override {
     return cuda::make_backend(device_, features_, options);
@@ -42,7 +43,7 @@ class CudaGpu final : public Gpu {
 std::vector<FoundGpu> find_gpus() {
   std::vector<FoundGpu> found;
   for (const Card& card : find_cards()) {
-    found.push_back({card.name, GpuKind::discrete, card.memory_bytes,
+    found.push_back({card.name, card.integrated ? GpuKind::integrated : GpuKind::discrete, card.memory_bytes,
                      fmt::format("compute capability {}.{}", card.major, card.minor), card.shortfall()});
   }
   return found;

@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/machine.h"
 
 // The kernels, compiled for every architecture.
 extern "C" const char tetrad_cuda_image[];
@@ -35,6 +38,7 @@ Card describe_card(CUdevice device) {
                .major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
                .minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
                .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+               .integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
                .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
   check(driver().cuDeviceTotalMem(&card.memory_bytes, device), "describing itself");
   // Clocks are in kHz, and memory moves twice a cycle.
@@ -145,6 +149,8 @@ GpuRoom Device::room() const {
   bind();
   GpuRoom room;
   check(driver().cuMemGetInfo(&room.free_bytes, &room.total_bytes), "reporting its memory");
+  // The driver counts the page cache as used, though Linux gives it up on demand.
+  if (card_.integrated) room.free_bytes = std::min(available_memory().size_bytes, room.total_bytes);
   return room;
 }
 

@@ -40,8 +40,9 @@ struct Card {
   int code_major = 0;  // of what its kernels were compiled for, which may be an older card
   int multiprocessors = 0;
   size_t memory_bytes = 0;
-  int shared_bytes = 0;   // the most for one block
-  HardwareLimits limits;  // on paper
+  bool integrated = false;  // its memory is the host's
+  int shared_bytes = 0;     // the most for one block
+  HardwareLimits limits;    // on paper
 
   // Why the kernels cannot run on it, or nothing.
   std::string shortfall() const;

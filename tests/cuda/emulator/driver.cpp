@@ -7,6 +7,7 @@
 //   EMULATED_NO_SPARE     graphs and cuBLAS find no memory
 //   EMULATED_DRIVER       such as 11080
 //   EMULATED_MEMORY       in bytes
+//   EMULATED_INTEGRATED   that memory is the host's, and the page cache has all of it
 //   EMULATED_SKIP         a kernel that does nothing
 //   EMULATED_FAULT        a path. Once a file is there, the next wait fails, and so does all else
 //   EMULATED_COUNTS       a path, to which the counts of kernels launched and graphs launched are written at the end
@@ -58,6 +59,7 @@ long setting(const char* name, long otherwise) {
 int capability() { return static_cast<int>(setting("EMULATED_CAPABILITY", 90)); }
 int code_version() { return static_cast<int>(setting("EMULATED_CODE", capability())); }
 size_t total_bytes() { return static_cast<size_t>(setting("EMULATED_MEMORY", 4L << 30)); }
+bool is_integrated() { return setting("EMULATED_INTEGRATED", 0) != 0; }
 int shared_limit() {
   return (capability() == 80 ? 163 : capability() / 10 == 9 || capability() / 10 == 10 ? 227 : 99) << 10;
 }
@@ -142,6 +144,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice /*d
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = capability() / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = capability() % 10; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 8; break;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = is_integrated() ? 1 : 0; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = shared_limit(); break;
     case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
     case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: *value = 1'000'000; break;
@@ -197,7 +200,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int
 }
 
 CUresult cuMemGetInfo(size_t* free_bytes, size_t* total) {
-  return in_context([&] { *total = total_bytes(), *free_bytes = *total - gpu.used_bytes; });
+  return in_context([&] { *total = total_bytes(), *free_bytes = is_integrated() ? 0 : *total - gpu.used_bytes; });
 }
 
 // Exactly the size that was asked for, so that AddressSanitizer sees past its end. It starts as NaNs.
