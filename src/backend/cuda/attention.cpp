@@ -179,8 +179,8 @@ void Attention::settle() {
   params_.stores = 0;
 }
 
-Cost Attention::cost_of(std::span<const RowRun> runs) const {
-  Cost cost = {layer_->shape.window == 0 ? "full" : "window"};
+KernelCost Attention::cost_of(std::span<const RowRun> runs) const {
+  KernelCost cost = {layer_->shape.window == 0 ? "full" : "window"};
   for (const RowRun& run : queue_.is_profiling() ? runs : runs.first(0)) {
     const int middle = run.first + run.count / 2;
     const auto position = static_cast<size_t>(places_[static_cast<size_t>(middle)].position);

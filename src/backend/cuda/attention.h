@@ -1,7 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <optional>
 
 #include "backend/cuda/resources.h"
 
@@ -34,7 +33,7 @@ class Attention {
  private:
   const AttentionKernels& kernels() const;
   size_t most_blocks() const;
-  Cost cost_of(std::span<const RowRun> runs) const;
+  KernelCost cost_of(std::span<const RowRun> runs) const;
   void move_pages(Pool pool, int from, int to);
 
   const Device& device_;

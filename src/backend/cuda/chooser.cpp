@@ -100,7 +100,7 @@ std::vector<Chosen> Chooser::choose(const float* logits, size_t vocabulary, std:
                                  static_cast<int>(chunks)};
     const Grid by_chunk = {
         .x = rows, .y = chunks, .threads = kChoiceThreads, .shared_bytes = kChoiceThreads / kWarp * sizeof(Winner)};
-    const Cost cost = {"", rows * vocabulary * sizeof(float)};
+    const KernelCost cost = {"", rows * vocabulary * sizeof(float)};
     queue_.launch(device_.kernels().adjust, by_chunk, params, cost);
     if (std::ranges::any_of(choices, [&](const Choice& choice) {
           return choice.temperature != 0 && (is_ranked(choice, vocabulary) || choice.top_p < 1);

@@ -25,7 +25,7 @@ Memory::~Memory() {
 }
 
 Memory::Block& Memory::declare(Use use, size_t size_bytes) {
-  Block& block = blocks_.emplace_back(use, false);
+  Block& block = blocks_.emplace_back(use);
   block.need(size_bytes);
   return block;
 }

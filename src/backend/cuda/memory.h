@@ -14,7 +14,7 @@ class Memory {
 
   class Block {
    public:
-    Block(Use use, bool zeroed) : use_(use), zeroed_(zeroed) {}
+    explicit Block(Use use) : use_(use) {}
 
     // It is as large as the largest need that was declared.
     void need(size_t size_bytes) { size_bytes_ = std::max(size_bytes_, size_bytes); }
@@ -27,7 +27,7 @@ class Memory {
    private:
     friend Memory;
     Use use_;
-    bool zeroed_;
+    bool zeroed_ = false;
     size_t size_bytes_ = 0;
     CUdeviceptr address_ = 0;
   };

@@ -85,7 +85,7 @@ ProductKernel Products::kernel_for_experts(size_t uses, size_t experts) const {
 }
 
 void Products::launch(const Matrix& matrix, const ProductParams& params, ProductKernel kernel, size_t groups,
-                      const Cost& cost) {
+                      const KernelCost& cost) {
   const Kernels& all = device_.kernels();
   const std::array by_kernel = {&all.stream, &all.narrow, &all.wide, &all.warpgroup};
   const BlockShape shape = shape_of(kernel);

@@ -37,7 +37,8 @@ class Products {
   };
 
   ProductKernel own_kernel(const Matrix& matrix, size_t tokens) const;
-  void launch(const Matrix& matrix, const ProductParams& params, ProductKernel kernel, size_t groups, const Cost& cost);
+  void launch(const Matrix& matrix, const ProductParams& params, ProductKernel kernel, size_t groups,
+              const KernelCost& cost);
   void run_blas(const Matrix& matrix, const ProductParams& params);
   bool blas_wins(const Matrix& matrix, const Memory::Block& inputs);
 

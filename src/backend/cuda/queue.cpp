@@ -54,7 +54,7 @@ void Queue::synchronize() {
   if (profile_) profile_->collect();
 }
 
-void Queue::run_timed(const std::string& name, const Cost& cost) {
+void Queue::run_timed(const std::string& name, const KernelCost& cost) {
   attempt([&] {
     if (profile_->needs_start()) profile_->mark(stream_);
     list_.run(stream_, false);
@@ -63,7 +63,7 @@ void Queue::run_timed(const std::string& name, const Cost& cost) {
   });
 }
 
-void Queue::call(const std::function<void(CUstream)>& work, const std::string& name, const Cost& cost) {
+void Queue::call(const std::function<void(CUstream)>& work, const std::string& name, const KernelCost& cost) {
   attempt([&] {
     flush();
     work(stream_);
@@ -137,7 +137,7 @@ void Queue::start_profile() {
 
 std::vector<OpTime> Queue::take_profile(double distinct_experts_per_call) {
   wait();
-  return profile_->take(device_.card().limits, distinct_experts_per_call);
+  return profile_->times().take(device_.card().limits, distinct_experts_per_call);
 }
 
 }  // namespace tetrad::cuda

@@ -24,12 +24,12 @@ class Queue {
   void open(size_t staging_bytes);
 
   template <class Params>
-  void launch(const Kernel& kernel, const Grid& grid, const Params& params, const Cost& cost = {}) {
+  void launch(const Kernel& kernel, const Grid& grid, const Params& params, const KernelCost& cost = {}) {
     list_.add(kernel.function, grid, params);
     if (profile_) run_timed(kernel.name, cost);
   }
   // For work that is not a kernel of ours. `name` is for the profile.
-  void call(const std::function<void(CUstream)>& work, const std::string& name = "", const Cost& cost = {});
+  void call(const std::function<void(CUstream)>& work, const std::string& name = "", const KernelCost& cost = {});
 
   void zero(void* to, size_t size_bytes);
   void upload(void* to, std::span<const std::byte> bytes);
@@ -50,7 +50,7 @@ class Queue {
   void attempt(const Work& work);
   void flush(bool ends_step = false);
   void synchronize();
-  void run_timed(const std::string& name, const Cost& cost);
+  void run_timed(const std::string& name, const KernelCost& cost);
   std::span<std::byte> stage(size_t most_bytes);
 
   const Device& device_;

@@ -1,7 +1,6 @@
 #include "backend/webgpu/profile.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace tetrad::webgpu {
 namespace {
@@ -20,16 +19,6 @@ Profile::Profile(Device& device)
   queries_.reset(wgpu().wgpuDeviceCreateQuerySet(device.handle(), &descriptor));
 }
 
-void Profile::note(const std::string& kernel, const Cost& cost) {
-  const std::string name = *cost.role == 0 ? kernel : kernel + " " + cost.role;
-  auto op = std::ranges::find(ops_, name, &OpTime::name);
-  if (op == ops_.end()) op = ops_.insert(op, OpTime{name});
-  ++op->calls;
-  op->bytes += cost.bytes;
-  op->products += cost.products;
-  pending_.push_back(static_cast<size_t>(op - ops_.begin()));
-}
-
 WGPUPassTimestampWrites Profile::times_of(uint32_t dispatch) const {
   return {nullptr, queries_.get(), 2 * dispatch, 2 * dispatch + 1};
 }
@@ -42,18 +31,11 @@ void Profile::resolve(WGPUCommandEncoder encoder) const {
 }
 
 void Profile::collect(std::span<const uint64_t> ticks) {
-  for (size_t i = 0; i < pending_.size(); ++i)
-    ops_[pending_[i]].seconds +=
-        static_cast<double>(std::max(ticks[2 * i + 1], ticks[2 * i]) - ticks[2 * i]) * tick_seconds_;
-  pending_.clear();
-}
-
-std::vector<OpTime> Profile::take(const HardwareLimits& limits) {
-  for (OpTime& op : ops_) {
-    op.limit_seconds = std::max(static_cast<double>(op.bytes) / limits.read_bytes_per_second,
-                                static_cast<double>(op.products) / limits.products_per_second);
+  for (size_t i = 0; i < pending_.size(); ++i) {
+    const uint64_t start = ticks[2 * i];
+    times_.add_seconds(pending_[i], static_cast<double>(std::max(ticks[2 * i + 1], start) - start) * tick_seconds_);
   }
-  return std::exchange(ops_, {});
+  pending_.clear();
 }
 
 }  // namespace tetrad::webgpu

@@ -58,7 +58,7 @@ void Queue::forget_bindings() {
 }
 
 void Queue::dispatch(const Kernel& kernel, Grid grid, std::initializer_list<Word> arguments,
-                     std::initializer_list<View> bindings, const Cost& cost) {
+                     std::initializer_list<View> bindings, const KernelCost& cost) {
   // The tally needs a place too.
   const bool full = arguments_.size() / kArgumentWords + 3 > kMostDispatches;
   if (full || (products_ > 0 && products_ + cost.products > features_.submission_products)) submit();
@@ -75,7 +75,7 @@ void Queue::end_pass() {
 }
 
 void Queue::record(const Kernel& kernel, Grid grid, std::initializer_list<Word> arguments,
-                   std::initializer_list<View> bindings, const Cost& cost) {
+                   std::initializer_list<View> bindings, const KernelCost& cost) {
   products_ += cost.products;
   commands_.push_back({&kernel, bind(kernel, bindings), grid});
   const size_t end = arguments_.size() + kArgumentWords;

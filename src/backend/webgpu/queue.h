@@ -41,7 +41,7 @@ class Queue {
   static constexpr size_t kArgumentBytes = kMostDispatches * kAlignment;
 
   void dispatch(const Kernel& kernel, Grid grid, std::initializer_list<Word> arguments,
-                std::initializer_list<View> bindings, const Cost& cost = {});
+                std::initializer_list<View> bindings, const KernelCost& cost = {});
   // Between two buffers.
   void copy(const View& to, const View& from);
   void upload(const View& to, std::span<const std::byte> bytes);
@@ -68,7 +68,7 @@ class Queue {
 
   WGPUBindGroup bind(const Kernel& kernel, std::initializer_list<View> views);
   void record(const Kernel& kernel, Grid grid, std::initializer_list<Word> arguments,
-              std::initializer_list<View> bindings, const Cost& cost);
+              std::initializer_list<View> bindings, const KernelCost& cost);
   void count_pass();
   void end_pass();
   CommandBufferHandle encode(std::span<const Command> commands);

@@ -160,7 +160,7 @@ class WebGpuBackend final : public Backend {
   std::vector<OpTime> take_profile() override {
     if (!queue_.profile()) return {};
     queue_.wait();
-    return queue_.profile()->take(limits_);
+    return queue_.profile()->times().take(limits_);
   }
 
   HardwareLimits measure_limits() override {
