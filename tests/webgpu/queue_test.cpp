@@ -47,6 +47,18 @@ TEST_F(Queue, TakesMoreDispatchesThanOneSubmissionHolds) {
   EXPECT_THAT(read(*ops, out), testing::Each(9000));
 }
 
+TEST_F(Queue, TimesMoreDispatchesThanOneSubmissionHolds) {
+  if (!device->adapter().timestamps) GTEST_SKIP() << "the adapter has no timestamps";
+  ops->measure_limits();
+  add(1, 1100);
+  const std::vector<OpTime> times = ops->take_profile();
+  const auto product = std::ranges::find(times, "single_bf16 output", &OpTime::name);
+  ASSERT_NE(product, times.end());
+  EXPECT_EQ(product->calls, 1100U);
+  EXPECT_EQ(product->products, 1100 * kSize * kSize);
+  EXPECT_GT(product->seconds, 0);
+}
+
 using Watchdog = OnDevice;
 
 TEST_F(Watchdog, WorkThatIsCutIntoSubmissionsGivesTheSameBits) {

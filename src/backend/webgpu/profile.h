@@ -8,8 +8,9 @@
 
 namespace tetrad::webgpu {
 
-// In one submission. Each takes two timestamps, and a set holds 4096.
-constexpr size_t kMostDispatches = 2048;
+// In one submission. On Metal a timed dispatch takes two command buffers, and wgpu gives the device up once 4096 of
+// those wait to be submitted.
+constexpr size_t kMostDispatches = 1024;
 
 // Times each dispatch of a submission by the device's own clock.
 class Profile {
@@ -18,7 +19,7 @@ class Profile {
 
   void note(const std::string& kernel, const KernelCost& cost) { pending_.push_back(times_.note(kernel, cost)); }
   WGPUPassTimestampWrites times_of(uint32_t dispatch) const;
-  // After the last dispatch. `readback` then gets the ticks that `collect` takes.
+  // `readback` gets the ticks that `collect` takes.
   void resolve(WGPUCommandEncoder encoder) const;
   WGPUBuffer readback() const { return readback_.get(); }
   void collect(std::span<const uint64_t> ticks);

@@ -132,10 +132,31 @@ CommandBufferHandle Queue::encode(std::span<const Command> commands) {
                                                     static_cast<uint32_t>(command.grid.y), 1);
   }
   close();
-  if (profile_ && dispatches > 0) profile_->resolve(encoder.get());
+  return finish(encoder);
+}
+
+CommandBufferHandle Queue::finish(const CommandEncoderHandle& encoder) {
   CommandBufferHandle encoded;
   device_.attempt([&] { encoded.reset(wgpu().wgpuCommandEncoderFinish(encoder.get(), nullptr)); });
   return encoded;
+}
+
+void Queue::send(const CommandBufferHandle& encoded) {
+  WGPUCommandBuffer buffer = encoded.get();
+  device_.attempt([&] { wgpu().wgpuQueueSubmit(device_.queue(), 1, &buffer); });
+}
+
+// Metal does not order the resolving of timestamps after the passes that write them. So the first reading only waits
+// for those, and the second counts.
+void Queue::collect_times() {
+  std::vector<uint64_t> ticks(2 * arguments_.size() / kArgumentWords);
+  for (int reading = 0; reading < 2 && !device_.has_failed(); ++reading) {
+    const CommandEncoderHandle encoder(wgpu().wgpuDeviceCreateCommandEncoder(device_.handle(), nullptr));
+    profile_->resolve(encoder.get());
+    send(finish(encoder));
+    read(profile_->readback(), {std::as_writable_bytes(std::span(ticks))});
+  }
+  profile_->collect(ticks);
 }
 
 void Queue::submit() {
@@ -149,13 +170,8 @@ void Queue::submit() {
     wgpu().wgpuQueueWriteBuffer(device_.queue(), argument_buffer_.get(), 0, arguments_.data(),
                                 arguments_.size() * sizeof(uint32_t));
   });
-  WGPUCommandBuffer buffer = encoded.get();
-  device_.attempt([&] { wgpu().wgpuQueueSubmit(device_.queue(), 1, &buffer); });
-  if (profile_ && !arguments_.empty()) {
-    std::vector<uint64_t> ticks(2 * arguments_.size() / kArgumentWords);
-    read(profile_->readback(), {std::as_writable_bytes(std::span(ticks))});
-    profile_->collect(ticks);
-  }
+  send(encoded);
+  if (profile_ && !arguments_.empty()) collect_times();
   submitted_.swap(commands_);
   commands_.clear();
   arguments_.clear();

@@ -72,6 +72,9 @@ class Queue {
   void count_pass();
   void end_pass();
   CommandBufferHandle encode(std::span<const Command> commands);
+  CommandBufferHandle finish(const CommandEncoderHandle& encoder);
+  void send(const CommandBufferHandle& encoded);
+  void collect_times();
   void submit();
   void fetch(std::span<std::byte> out, const View& from);
   bool await_mapping();
