@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/numbers.h"
+#include "checkpoint/synthetic.h"
 #include "engine/sampler.h"
 #include "gpu_support.h"
 
@@ -89,6 +90,16 @@ TEST_F(Choosing, TakesMoreAdjustmentsThanItHadRoomFor) {
   SamplingOptions options;
   for (Token token = 0; token < 9000; ++token) options.logit_bias[token] = token % 7;
   expect_the_samplers_tokens(random_floats(kRows * logits.columns, 1), options);
+}
+
+TEST_F(Choosing, RefusesAVocabularyThatItsKeysCannotNumber) {
+  const auto declare = [&](size_t vocabulary) {
+    ops = backend({});
+    ops->declare_tensor(1, vocabulary);
+    ops->declare_head(synthetic_checkpoint({}).tensors->take("head", {0, vocabulary, 32}));
+  };
+  EXPECT_NO_THROW(declare((1 << 24) - 1));
+  EXPECT_THAT([&] { declare(1 << 24); }, fails_with("vocabularies of under 16777216 tokens"));
 }
 
 TEST_F(Choosing, ReportsFaultsByRow) {

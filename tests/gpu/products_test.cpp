@@ -81,6 +81,12 @@ INSTANTIATE_TEST_SUITE_P(Every, Product, testing::ValuesIn(kProductKernels),
 
 using Products = OnDevice;
 
+TEST_F(Products, TakeTheMostExpertsAndRefuseOneMore) {
+  expect_within(kMlpTolerance, mlp_check({1, 32, 32, 1024, 32}));
+  for (const MlpSizes& sizes : {MlpSizes{1, 32, 32, 1025, 32}, MlpSizes{1, 32, 32, 1024, 33}})
+    EXPECT_THAT([&] { mlp_check(sizes).run(*backend({})); }, fails_with("up to 1024 experts and 32 a token"));
+}
+
 TEST_F(Products, EqualScoresGoToTheLowestExperts) {
   const OpCheck check = {"ties",
                          [](Backend& ops) {

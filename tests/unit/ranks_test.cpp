@@ -3,6 +3,7 @@
 
 #include "checkpoint/quantize.h"
 #include "engine/ranks/micro_batches.h"
+#include "engine/ranks/orders.h"
 #include "small_model.h"
 #include "support.h"
 #include "thread_ranks.h"
@@ -217,6 +218,21 @@ TEST(Ranks, TheSmallestMemorySetsTheCache) {
         EXPECT_EQ(engine.plan().kv_bytes, (roomy.pages.full - 10) * engine.plan().page_bytes.full);
       },
       [&](EngineOptions& own) { own.memory_bytes = roomy.total_bytes - 10 * roomy.page_bytes.full; });
+}
+
+// MPI counts a message's bytes in an int, and a row of this model has 384.
+TEST(Ranks, AStepMustFitOneMessage) {
+  Checkpoint checkpoint = small_checkpoint("qwen3", 1 << 20);
+  const EngineOptions options = shared({.device = "cpu", .prefill_chunk = 5'592'406, .sequences = 8}, {1, 2});
+  EXPECT_THAT([&] { place_model(checkpoint, options); }, fails_with("lower --prefill-chunk to 5592405"));
+}
+
+TEST(Ranks, AnOrderThatIsCutShortIsRefused) {
+  const std::vector<Token> tokens = {1, 2, 3};
+  const std::string order = pack(tokens);
+  EXPECT_EQ(Unpacker(order).get<std::vector<Token>>(), tokens);
+  for (size_t size = 0; size < order.size(); ++size)
+    EXPECT_THAT([&] { Unpacker(order.substr(0, size)).get<std::vector<Token>>(); }, fails_with("cut short")) << size;
 }
 
 TEST(Ranks, AnotherRanksRefusalIsRankZeros) {

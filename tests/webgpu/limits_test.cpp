@@ -66,6 +66,11 @@ TEST_F(Limits, ExpertsMatchForMoreTokensThanABandHas) {
   expect_within(kMlpTolerance, mlp_check({4100, 32, 32, 128, 4}));
 }
 
+TEST_F(Limits, AttentionTakesTheMostHeadsAndRefusesOneMore) {
+  expect_within(kAttentionTolerance, attention_check({{256, 1, 16, 0}, 3, 1, true}));
+  EXPECT_THAT([&] { backend({})->declare_kv_layer({257, 1, 16, 0}); }, fails_with("up to 256 heads"));
+}
+
 TEST_F(Limits, WhatNoBindingHoldsIsRefused) {
   features.binding_bytes = 16 << 10;
   EXPECT_THAT([&] { backend({})->declare_tensor(1, 4096); }, fails_with("binds at most 16.0 KiB"));

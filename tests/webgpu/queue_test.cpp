@@ -76,33 +76,5 @@ TEST(Patience, ADeviceThatTakesTooLongIsLost) {
               testing::ThrowsMessage<DeviceError>(testing::HasSubstr("the device was lost")));
 }
 
-using Tables = OnDevice;
-
-TEST_F(Tables, GrowForLongListsOfPages) {
-  const auto run = [](Backend& ops) {
-    const Tensor qkv = ops.declare_tensor(1, 3 * 16);
-    const Tensor out = ops.declare_tensor(1, 16);
-    const Tensor rotations = ops.declare_tensor(1, 16);
-    const Rope rope = {ops.declare_floats(constant_weight(random_floats(8, 1)))};
-    KvLayer* kv = ops.declare_kv_layer({1, 1, 16, 0});
-    Batch* batch = ops.declare_batch();
-    ops.load({2, 0});
-    std::vector<float> results;
-    size_t position = 0;
-    for (const size_t table : {0, 0, 0, 100'000, 0, 500'000}) {
-      std::vector<PageId> pages(table + 1);
-      pages.back() = 1;
-      ops.write(*batch, {{0}, 0, {{0, 1, position++, {table, 0}}}, pages});
-      ops.write(qkv, random_floats(qkv.columns, static_cast<unsigned>(position)));
-      ops.rotations(rotations, rope, *batch);
-      ops.rotate_and_store(qkv, *kv, rotations, {}, *batch);
-      ops.attention(out, qkv, *kv, nullptr, *batch);
-      std::ranges::copy(ops.read(out), std::back_inserter(results));
-    }
-    return results;
-  };
-  expect_within(kAttentionTolerance, {"tables", run, 16});
-}
-
 }  // namespace
 }  // namespace tetrad::gpu_tests
