@@ -1,14 +1,19 @@
-"""What decides a request's replica. This needs no Ray; tests/ray has the rest."""
+"""What decides a request's replica, and what a replica is started with. This needs no Ray; tests/ray has the rest."""
 
 import collections
 import importlib
+import importlib.machinery
 import json
 import struct
+import sys
+import types
 
 import package  # noqa: F401
 import pytest
+from command import tetrad
 
 affinity = importlib.import_module("tetrad.ray.affinity")
+command_line = importlib.import_module("tetrad.ray.__main__")
 RESPONSE = "resp_west2_" + "0" * 32
 ITEM = "msg_east1_" + "a" * 32
 
@@ -60,6 +65,14 @@ def test_a_key_lasts_for_a_conversation_and_tells_it_from_others(shape):
 
 
 @pytest.mark.parametrize(
+    ("start", "one", "other"), [("a" * 1023, "b", "c"), ([1] * 255, [2], [3])], ids=["text", "ids"]
+)
+def test_only_the_start_of_a_raw_prompt_counts(start, one, other):
+    assert of({"prompt": start + one}) != of({"prompt": start + other})
+    assert of({"prompt": start + one + one}) == of({"prompt": start + one + other})
+
+
+@pytest.mark.parametrize(
     ("request_", "path", "owner"),
     [
         ({"previous_response_id": RESPONSE, "input": "Sure?"}, "/v1/responses", "west2"),
@@ -88,3 +101,55 @@ def test_keys_spread_evenly_and_only_move_to_a_new_replica():
     after = [affinity.ranked(key, ["d", "c", "b", "a"])[0] for key in keys]
     assert sorted(count in range(900, 1100) for count in collections.Counter(before).values()) == [True] * 3
     assert {new for old, new in zip(before, after, strict=True) if new != old} == {"d"}
+
+
+@pytest.fixture
+def trial(monkeypatch):
+    """Runs `tetrad-ray` as far as starting Ray, and gives the settings, the address and the port that it would use."""
+    if sys.platform != "linux":
+        pytest.skip("replicas need Linux")
+    started = []
+    ray = types.SimpleNamespace(__spec__=importlib.machinery.ModuleSpec("ray", None))
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setitem(sys.modules, "tetrad.ray.trial", types.SimpleNamespace(run=lambda *args: started.append(args)))
+    monkeypatch.setattr(command_line, "RAY_ENVIRONMENT", {})
+    monkeypatch.delenv("TETRAD_API_KEY", raising=False)
+
+    def run(*flags):
+        monkeypatch.setattr(sys, "argv", ["tetrad-ray", "model.gguf", "--port=0", *flags])
+        command_line.main()
+        return started.pop()
+
+    return run
+
+
+def test_a_host_name_is_resolved_for_ray_and_allowed_in_the_servers(trial):
+    settings, address, port = trial("--host", "localhost")
+    assert (address, settings.no_auth) == ("127.0.0.1", True)
+    assert port > 0
+    assert "--allow-host=localhost" in settings.command("a")
+    with pytest.raises(SystemExit, match="choose another --port or --host"):
+        trial("--host", "é" * 64)  # too long for a label, so no resolver is asked
+
+
+def test_other_systems_than_linux_are_refused(trial, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(SystemExit, match="replicas need Linux"):
+        trial()
+
+
+@pytest.mark.parametrize("size", ["300000000", "300000kb", " 300 MiB", "0.3G", "0.0003t"])
+def test_a_size_means_what_it_does_to_the_server(trial, model, size):
+    planned = json.loads(tetrad("plan", model, "--memory", size, "--json").stdout)
+    assert trial("--memory", size)[0].memory == planned["available_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("name", "last", "past"),
+    [("threads", 1024, 1025), ("parallel", 1024, 1025), ("queue", 10_000, 10_001), ("memory", 2**20, 2**20 - 1)],
+)
+def test_a_setting_past_its_limit_is_refused(trial, capsys, name, last, past):
+    assert getattr(trial(f"--{name}={last}")[0], name) == last
+    with pytest.raises(SystemExit):
+        trial(f"--{name}={past}")
+    assert f"error: --{name}: " in capsys.readouterr().err

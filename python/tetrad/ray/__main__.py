@@ -52,7 +52,7 @@ def _claim(host: str, port: int) -> tuple[str, int]:
     try:
         with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
             return probe.getsockname()[0], probe.getsockname()[1]
-    except (OSError, OverflowError) as error:
+    except (OSError, OverflowError, TypeError) as error:  # the last for a name that IDNA cannot spell
         raise StartError(f"cannot listen on {host!r} port {port} ({error}); choose another --port or --host") from None
 
 
@@ -79,6 +79,8 @@ def _settings(parser: argparse.ArgumentParser, args: argparse.Namespace, flags: 
 def main() -> None:
     parser = _parser()
     args, flags = parser.parse_known_args()
+    if sys.platform != "linux":
+        sys.exit("error: replicas need Linux, which ends a server with its replica; use `tetrad serve` here")
     if flags and sys.argv.index(flags[0]) < sys.argv.index(args.model):
         parser.error(f"MODEL must come before {flags[0]}")
     settings = _settings(parser, args, [*flags, f"--allow-host={args.host}"])

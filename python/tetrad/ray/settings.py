@@ -37,6 +37,7 @@ class Settings(BaseModel):
     @field_validator("memory", mode="before")
     @classmethod
     def _in_bytes(cls, size: object) -> object:
+        """As the server reads --memory. Ray needs the number before any server runs."""
         if not isinstance(size, str):
             return size
         if not (parts := re.fullmatch(r"(\d{1,18}(?:\.\d+)?) *(?:([kmgt])(?:i?b)?|b?)", size.strip().lower())):
