@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from command import BINARY, logits
+from command import BINARY, logits, tetrad
 from hosts import INTERFACE, two_hosts
 from launch import MPIRUN, PREFILL, TOKENS, SharedServer, flags, model, mpirun, refusal
 from serving import wait_for
@@ -30,6 +30,13 @@ ENDLESS = {"prompt": "Hi", "max_tokens": 100_000, "ignore_eos": True, "stream": 
 )
 def test_degrees_that_do_not_fit(ranks, degrees, words):
     assert words in refusal(mpirun(ranks) if ranks else (), "run", model("gpt-oss"), *HI, *flags(*degrees))
+
+
+@pytest.mark.parametrize(
+    "flag", ["--tensor-parallel=257", "--pipeline-parallel=257", "--rank-timeout=0.9", "--rank-timeout=86401"]
+)
+def test_a_flag_past_its_limit_is_wrong_usage(flag):
+    assert flag.partition("=")[0] in tetrad("run", "model.gguf", flag, status=2).stderr
 
 
 def with_second_rank(path, second_path, *second_flags):
