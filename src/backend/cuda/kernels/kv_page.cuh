@@ -2,8 +2,9 @@
 // 8-bit form the scales of both. Everything is in runs of 8 numbers, one run for each lane in turn.
 //
 //   keys      [position / 8][run][lane 4 * (position % 8) + m]: values 8 * run onwards of member m of the HeadVector
-//   values    [i / 2][lane 4 * (2m + i % 2) + position / 2 % 4]: value i of member m, at 2 * (position / 8) + position
-//   % 2 scales    float16. Of keys [position % 8][position / 8], and of values like one row of values
+//   values    [i / 2][lane 4 * (2m + i % 2) + position / 2 % 4]: value i of member m, at place
+//             2 * (position / 8) + position % 2 of the run
+//   scales    float16. Of keys [position % 8][position / 8], and of values like one row of values
 //
 // A page's unused positions are multiplied by a weight of 0, so they must be finite. The cache starts as zeros, and a
 // value that is not finite is stored as zeros with a key of NaNs, which spoils just the queries that see it.
