@@ -26,6 +26,7 @@ class Decoder {
 
  private:
   void note_screen(const Logits& logits);
+
   std::vector<Token> stop_tokens_;
   size_t prompt_size_;
   size_t limit_;

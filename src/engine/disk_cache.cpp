@@ -21,7 +21,7 @@ DiskCache::DiskCache(CacheFolder& folder, std::string identity, PageAccess pages
     : folder_(folder), identity_(std::move(identity)), pages_(std::move(pages)) {
   const size_t largest_bytes = std::max(pages_.size_bytes.full, pages_.size_bytes.sliding);
   buffers_.resize(std::clamp<size_t>(kBufferBytes / largest_bytes, 1, kMostBuffers));
-  for (std::vector<std::byte>& buffer : buffers_) buffer.reserve(largest_bytes);
+  for (Write& buffer : buffers_) buffer.page.reserve(largest_bytes);
   read_buffer_.reserve(largest_bytes);
   thread_ = Thread([this] { work(); });
 }
@@ -71,14 +71,14 @@ bool DiskCache::save(const FindPage& find) {
     missing_.pop_front();
     const std::optional<PageId> page = find(entry);
     if (!page) continue;
-    Write write{entry, std::move(buffers_.back())};
-    buffers_.pop_back();
+    const auto write = buffers_.begin();
     --buffers;
     lock.unlock();
-    write.page.resize(page_bytes(entry.pool));
-    pages_.read(entry.pool, *page, write.page);
+    write->entry = entry;
+    write->page.resize(page_bytes(entry.pool));
+    pages_.read(entry.pool, *page, write->page);
     lock.lock();
-    writes_.push_back(std::move(write));
+    writes_.splice(writes_.end(), buffers_, write);
     changed_.notify_all();
   }
   return !is_idle();
@@ -101,8 +101,14 @@ void DiskCache::work() {
     changed_.wait(lock, [&] { return stopping_ || !kept_.empty() || !writes_.empty(); });
     if (stopping_) return;
     working_ = true;
-    // Uses are noted first, so that no write evicts an entry that has just been used.
-    kept_.empty() ? write_next(lock) : look_up_next(lock);
+    try {
+      // Uses are noted first, so that no write evicts an entry that has just been used.
+      kept_.empty() ? write_next(lock) : look_up_next(lock);
+    } catch (const std::bad_alloc&) {
+      // What was to be written is left until its next use.
+      if (!lock.owns_lock()) lock.lock();
+      buffers_.splice(buffers_.begin(), writes_);
+    }
   }
 }
 
@@ -116,20 +122,20 @@ void DiskCache::look_up_next(std::unique_lock<std::mutex>& lock) {
 }
 
 void DiskCache::write_next(std::unique_lock<std::mutex>& lock) {
-  Write write = std::move(writes_.front());
-  writes_.pop_front();
+  const Write& write = writes_.front();
+  const CacheEntry::Time used = write.entry.used;
   lock.unlock();
   const CacheFolder::Written written = folder_.write(write.entry, write.page);
   lock.lock();
-  buffers_.push_back(std::move(write.page));
+  const auto free_buffer = [&] { buffers_.splice(buffers_.begin(), writes_, writes_.begin()); };
+  free_buffer();
   if (written == CacheFolder::Written::yes) return;
   // What was used earlier would find no room either, and a disk that fails is not worth waiting for.
   const auto is_lost = [&](const CacheEntry& entry) {
-    return written == CacheFolder::Written::failed || entry.used <= write.entry.used;
+    return written == CacheFolder::Written::failed || entry.used <= used;
   };
   std::erase_if(missing_, is_lost);
-  for (; !writes_.empty() && is_lost(writes_.front().entry); writes_.pop_front())
-    buffers_.push_back(std::move(writes_.front().page));
+  while (!writes_.empty() && is_lost(writes_.front().entry)) free_buffer();
 }
 
 }  // namespace tetrad

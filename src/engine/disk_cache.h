@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <optional>
 
@@ -21,8 +22,8 @@ struct PageAccess {
 // Moves one model's pages to and from a cache folder. One thread calls it, the one that runs the model, and only `load`
 // and `flush` make that wait for the disk.
 //
-// A thread of its own looks entries up and writes them. A page that is to be written
-// waits where it is, in the KV cache, until one of a few buffers is free. If it is evicted first, it is not stored.
+// A thread of its own looks entries up and writes them. A page that is to be written waits where it is, in the KV
+// cache, until one of a few buffers is free. If it is evicted first, it is not stored.
 class DiskCache {
  public:
   // The page that holds an entry now.
@@ -74,8 +75,9 @@ class DiskCache {
   // An entry passes through these three.
   std::deque<CacheEntry> kept_;
   std::deque<CacheEntry> missing_;
-  std::deque<Write> writes_;
-  std::vector<std::vector<std::byte>> buffers_;  // the free ones, which take no memory until their first use
+  std::list<Write> writes_;
+  // The free ones, which take no memory until their first use. They move by splicing, so that none can be lost.
+  std::list<Write> buffers_;
   bool working_ = true;
   bool stopping_ = false;
   Thread thread_;

@@ -56,7 +56,7 @@ struct Job {
   GenerationOptions options;
   // Each token, a stop token too, with the logits that it was chosen from. If it throws, the job fails.
   std::function<void(Token, Logits& logits, const Generation&)> on_token;
-  // Exactly once, after the job's pages are released.
+  // Exactly once, after the job's pages are released. It must not throw.
   std::function<void(const Generation&)> on_finish;
   // Optional: this many more of the prompt's tokens have been read.
   std::function<void(double tokens, const Generation&)> on_progress;

@@ -21,7 +21,9 @@ class PagePool {
     ~Page();
 
     PageId id() const { return id_; }
-    bool is_shared() const { return pool_->references_[id_] > 1; }
+    // 0 for an empty reference.
+    size_t references() const { return pool_ != nullptr ? pool_->references_[id_] : 0; }
+    bool is_shared() const { return references() > 1; }
 
    private:
     friend PagePool;

@@ -56,26 +56,24 @@ PrefixCache::Match PrefixCache::find(const std::string& partition, std::span<con
   return match;
 }
 
-void PrefixCache::hold(Node& node) {
-  if (node.leases++ == 0) idle_.erase(node.idle_place);
+void PrefixCache::hold(std::vector<Node*>& path, Node& node) {
+  path.push_back(&node);
+  if (node.leases++ == 0) held_.splice(held_.end(), idle_, node.place);
 }
 
 void PrefixCache::release(std::vector<Node*>& path) {
   for (; !path.empty(); path.pop_back()) {
-    Node* node = path.back();
-    if (--node->leases == 0) node->idle_place = idle_.insert(idle_.end(), node);
+    if (--path.back()->leases == 0) idle_.splice(idle_.end(), held_, path.back()->place);
   }
 }
 
 void PrefixCache::open(Lease& lease, Match match, std::span<const Token> tokens, Stepper& model) {
   Sequence& sequence = lease.sequence;
-  sequence.tokens_.assign(tokens.begin(), tokens.begin() + static_cast<ptrdiff_t>(match.tokens));
   sequence.first_sliding_page_ = first_visible(match.tokens, kv_.window_) / kPageTokens;
-  lease.path = std::move(match.path);
   lease.opened = std::chrono::system_clock::now();
-  for (size_t index = 0; index < lease.path.size(); ++index) {
-    Node& node = *lease.path[index];
-    hold(node);
+  for (size_t index = 0; index < match.path.size(); ++index) {
+    Node& node = *match.path[index];
+    hold(lease.path, node);
     sequence.pages_.full.push_back(node.pages.full);
     keep_on_disk(lease, index, Pool::full, Origin::reused);
     if (kv_.window_ == 0) continue;
@@ -93,19 +91,32 @@ void PrefixCache::open(Lease& lease, Match match, std::span<const Token> tokens,
     if (kv_.window_ > 0) to.sliding = sequence.pages_.sliding.emplace_back(kv_.sliding_.take()).id();
     model.copy_page(from, to);
   }
+  // Last, since `close` takes the pages to hold these tokens.
+  sequence.tokens_.assign(tokens.begin(), tokens.begin() + static_cast<ptrdiff_t>(match.tokens));
   keep_windows_at(lease, match.tokens);
 }
 
-PrefixCache::Node& PrefixCache::add_node(std::span<Node* const> path, Key key, PagePool::Page page) {
-  const auto [entry, added] = nodes_.try_emplace(std::move(key));
-  Node& node = entry->second;
-  if (added) {
-    node = {.id = ++last_id_, .key = &entry->first, .pages = {std::move(page)}, .leases = 1};
-    give_name(node, path);
-  } else {
-    hold(node);
+PrefixCache::Node& PrefixCache::add_node(std::vector<Node*>& path, Key key, PagePool::Page page) {
+  auto entry = nodes_.find(key);
+  if (entry == nodes_.end()) {
+    // Whatever a node needs is allocated before it joins the tree.
+    const std::optional<Digest> name = name_after(path, key);
+    Queue places(2);
+    entry = nodes_.try_emplace(std::move(key)).first;
+    Node& node = entry->second;
+    places.front() = places.back() = &node;
+    node = {.id = ++last_id_,
+            .key = &entry->first,
+            .name = name.value_or(Digest()),
+            .pages = {std::move(page)},
+            .place = places.begin(),
+            .window_place = std::next(places.begin())};
+    idle_.splice(idle_.end(), places, node.place);
+    no_windows_.splice(no_windows_.end(), places);
+    if (name) named_[*name] = &node;
   }
-  return node;
+  hold(path, entry->second);
+  return entry->second;
 }
 
 // Adds the sequence's next page to its path. If the tree has those tokens already, the sequence takes the tree's page,
@@ -115,15 +126,14 @@ void PrefixCache::add_page(Lease& lease) {
   auto& pages = lease.sequence.pages_;
   Node& node = add_node(lease.path, key_after(lease.path, lease.partition, lease.sequence.tokens_), pages.full[index]);
   pages.full[index] = node.pages.full;
-  lease.path.push_back(&node);
   keep_on_disk(lease, index, Pool::full, Origin::computed);
   if (kv_.window_ == 0) return;
   if (node.window_queue == nullptr) node.pages.sliding = pages.sliding[index];
   pages.sliding[index] = node.pages.sliding;
-  keep_on_disk(lease, index, Pool::sliding, Origin::computed);
   const bool near_landmark = is_near_landmark(lease, index);
   if (near_landmark || node.window_queue != &landmark_windows_)
     requeue_window(node, near_landmark ? &landmark_windows_ : &other_windows_);
+  keep_on_disk(lease, index, Pool::sliding, Origin::computed);
 }
 
 void PrefixCache::extend(Lease& lease) {
@@ -139,7 +149,11 @@ void PrefixCache::mark(Lease& lease) {
 }
 
 void PrefixCache::close(Lease& lease) {
-  if (lease.path.size() * kPageTokens < lease.sequence.size()) add_page(lease);
+  try {
+    if (lease.path.size() * kPageTokens < lease.sequence.size()) add_page(lease);
+  } catch (const std::bad_alloc&) {
+    // The last page is then not cached.
+  }
   for (const size_t landmark : lease.landmarks) keep_windows_at(lease, landmark);
   keep_windows_at(lease, lease.sequence.size());
   release(lease.path);
@@ -168,13 +182,11 @@ void PrefixCache::keep_windows_at(const Lease& lease, size_t landmark) {
 
 // To the end of a queue or, with none, out of the cache.
 void PrefixCache::requeue_window(Node& node, Queue* queue) {
-  if (node.window_queue != nullptr) node.window_queue->erase(node.window_place);
+  Queue& from = node.window_queue != nullptr ? *node.window_queue : no_windows_;
+  Queue& to = queue != nullptr ? *queue : no_windows_;
+  to.splice(to.end(), from, node.window_place);
   node.window_queue = queue;
-  if (queue != nullptr) {
-    node.window_place = queue->insert(queue->end(), &node);
-  } else {
-    node.pages.sliding = {};
-  }
+  if (queue == nullptr) node.pages.sliding = {};
 }
 
 bool PrefixCache::evict_window(Queue& queue) {
@@ -187,9 +199,11 @@ bool PrefixCache::evict_window(Queue& queue) {
 bool PrefixCache::make_room(size_t pages) {
   if (available_pages() < pages) return false;
   for (; kv_.full_.free_pages() < pages; idle_.pop_front()) {
-    requeue_window(*idle_.front(), nullptr);
-    named_.erase(idle_.front()->name);
-    nodes_.erase(nodes_.find(*idle_.front()->key));
+    Node& node = *idle_.front();
+    requeue_window(node, nullptr);
+    no_windows_.erase(node.window_place);
+    named_.erase(node.name);
+    nodes_.erase(nodes_.find(*node.key));
   }
   while (kv_.window_ > 0 && kv_.sliding_.free_pages() < pages) {
     // Old landmarks would fill the pool in time, and leave none of it for a prompt that parts anywhere else.

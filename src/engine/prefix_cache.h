@@ -24,6 +24,8 @@ struct CacheEntry;
 // prompt is likely to part from this text.
 //
 // With a disk, every whole page of both pools also goes there, and `restore` brings back those that a prompt needs.
+//
+// If a call throws, the tree is still sound, and the lease must be closed.
 class PrefixCache {
   struct Node;
 
@@ -55,7 +57,7 @@ class PrefixCache {
   void extend(Lease& lease);
   // The place that the sequence has reached is a landmark.
   void mark(Lease& lease);
-  // Leaves the lease empty, and its pages in the tree.
+  // Leaves the lease empty, and its pages in the tree. It works even when no memory is left.
   void close(Lease& lease);
 
   // Reads from the disk what would lengthen the match of all these tokens but the last. A page for each must be
@@ -72,6 +74,10 @@ class PrefixCache {
   // Evicts until each pool has this many free pages. False if that cannot be.
   bool make_room(size_t pages);
 
+  // Counts every reference anew, and throws std::logic_error unless the tree and these leases, which are all that are
+  // open, hold exactly the pages that are not free.
+  void audit(std::span<const Lease* const> leases) const;
+
  private:
   class Restorer;
   enum class Origin { reused, computed };
@@ -83,24 +89,26 @@ class PrefixCache {
 
     auto operator<=>(const Key&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm of clang-tidy 14
   };
-  using Queue = std::list<Node*>;  // the next to be evicted first
+  // The next to be evicted first. A node moves between queues by splicing, which needs no memory.
+  using Queue = std::list<Node*>;
   struct Node {
     uint64_t id = 0;
     const Key* key = nullptr;
     Digest name{};                  // of a whole page, with a disk
     PerPool<PagePool::Page> pages;  // the sliding one may have been evicted
     size_t leases = 0;
-    Queue::iterator idle_place;     // while it has no leases
+    Queue::iterator place;          // in `held_` while it has leases, and otherwise in `idle_`
     Queue* window_queue = nullptr;  // while it has a sliding page
-    Queue::iterator window_place;
+    Queue::iterator window_place;   // there, or else in `no_windows_`
   };
 
   static Key key_after(std::span<Node* const> path, const std::string& partition, std::span<const Token> tokens);
   bool has_window(std::span<Node* const> path, size_t tokens) const;
-  void hold(Node& node);
+  // Adds the node to the path.
+  void hold(std::vector<Node*>& path, Node& node);
   void release(std::vector<Node*>& path);
-  // The node is held.
-  Node& add_node(std::span<Node* const> path, Key key, PagePool::Page page);
+  // Holds the node that follows the path. If there is none, it is made of this page.
+  Node& add_node(std::vector<Node*>& path, Key key, PagePool::Page page);
   void add_page(Lease& lease);
   bool is_near_landmark(const Lease& lease, size_t index) const;
   // The pages that a prompt needs which parts from a text near this place.
@@ -109,7 +117,7 @@ class PrefixCache {
   void requeue_window(Node& node, Queue* queue);
   bool evict_window(Queue& queue);
 
-  void give_name(Node& node, std::span<Node* const> path);
+  std::optional<Digest> name_after(std::span<Node* const> path, const Key& key) const;
   void keep_on_disk(const Lease& lease, size_t index, Pool pool, Origin origin);
   std::optional<PageId> page_of_entry(const CacheEntry& entry) const;
 
@@ -119,8 +127,10 @@ class PrefixCache {
   std::map<Digest, const Node*> named_;
   uint64_t last_id_ = 0;
   Queue idle_;  // a node comes before its parent
+  Queue held_;
   Queue landmark_windows_;
   Queue other_windows_;
+  Queue no_windows_;
 };
 
 }  // namespace tetrad

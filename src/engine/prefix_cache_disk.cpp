@@ -12,26 +12,14 @@ namespace tetrad {
 class PrefixCache::Restorer {
  public:
   Restorer(PrefixCache& cache, const std::string& partition, std::span<const Token> tokens)
-      : cache_(cache), disk_(*cache.disk_), partition_(partition), tokens_(tokens) {
-    for (Digest name = disk_.name_of_partition(partition); names_.size() < tokens.size() / kPageTokens;) {
-      const auto found =
-          path_.size() == names_.size() ? cache.nodes_.find(key_after(path_, partition, tokens)) : cache.nodes_.end();
-      if (found != cache.nodes_.end()) {
-        cache.hold(*path_.emplace_back(&found->second));
-        name = found->second.name;
-      } else {
-        name = DiskCache::name_of_page(name, tokens.subspan(names_.size() * kPageTokens, kPageTokens));
-        if (!disk_.has({name, Pool::full})) break;
-      }
-      names_.push_back(name);
-    }
-  }
+      : cache_(cache), disk_(*cache.disk_), partition_(partition), tokens_(tokens) {}
   Restorer(const Restorer&) = delete;
   Restorer& operator=(const Restorer&) = delete;
   ~Restorer() { cache_.release(path_); }
 
   // Tries each end, from the last that the pages reach, until one has its window.
   bool run(size_t cached_tokens, size_t& budget_bytes) {
+    find_pages();
     for (size_t end = names_.size(); end > 0 && tokens_at(end) > cached_tokens; --end) {
       if (end > names_.size() || !has_window(end)) continue;
       while (path_.size() < end && end <= names_.size()) {
@@ -45,6 +33,22 @@ class PrefixCache::Restorer {
   }
 
  private:
+  void find_pages() {
+    auto& nodes = cache_.nodes_;
+    for (Digest name = disk_.name_of_partition(partition_); names_.size() < tokens_.size() / kPageTokens;) {
+      const auto found =
+          path_.size() == names_.size() ? nodes.find(key_after(path_, partition_, tokens_)) : nodes.end();
+      if (found != nodes.end()) {
+        cache_.hold(path_, found->second);
+        name = found->second.name;
+      } else {
+        name = DiskCache::name_of_page(name, tokens_.subspan(names_.size() * kPageTokens, kPageTokens));
+        if (!disk_.has({name, Pool::full})) break;
+      }
+      names_.push_back(name);
+    }
+  }
+
   size_t tokens_at(size_t end) const { return std::min(end * kPageTokens, tokens_.size() - 1); }
 
   size_t first_in_window(size_t end) const {
@@ -67,7 +71,7 @@ class PrefixCache::Restorer {
 
   bool load_next_page() {
     std::optional<PagePool::Page> page = load(path_.size(), Pool::full);
-    if (page) path_.push_back(&cache_.add_node(path_, key_after(path_, partition_, tokens_), std::move(*page)));
+    if (page) cache_.add_node(path_, key_after(path_, partition_, tokens_), std::move(*page));
     return page.has_value();
   }
 
@@ -100,11 +104,10 @@ bool PrefixCache::restore(const std::string& partition, std::span<const Token> t
   return Restorer(*this, partition, tokens).run(cached_tokens, budget_bytes);
 }
 
-void PrefixCache::give_name(Node& node, std::span<Node* const> path) {
-  if (disk_ == nullptr || node.key->tokens.size() < kPageTokens) return;
-  node.name = DiskCache::name_of_page(path.empty() ? disk_->name_of_partition(node.key->partition) : path.back()->name,
-                                      node.key->tokens);
-  named_[node.name] = &node;
+std::optional<Digest> PrefixCache::name_after(std::span<Node* const> path, const Key& key) const {
+  if (disk_ == nullptr || key.tokens.size() < kPageTokens) return std::nullopt;
+  return DiskCache::name_of_page(path.empty() ? disk_->name_of_partition(key.partition) : path.back()->name,
+                                 key.tokens);
 }
 
 // Each page counts as used a moment before the one that it follows, so that the disk gives up a text from its end.

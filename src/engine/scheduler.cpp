@@ -128,6 +128,12 @@ void Scheduler::flush() {
   });
 }
 
+void Scheduler::audit() const {
+  std::vector<const PrefixCache::Lease*> leases;
+  for (const Task& task : running_) leases.push_back(&task.lease);
+  cache_.audit(leases);
+}
+
 void Scheduler::run() {
   while (true) {
     if (step()) continue;
@@ -168,13 +174,18 @@ bool Scheduler::take_step() {
   drop_cancelled();
   admit();
   if (running_.empty()) return false;
-  std::vector<Share> shares = share_step();
-  while (!cache_.make_room(KvCache::pages_needed(feeds_of(shares)))) {
-    preempt_youngest();
-    shares = share_step();
+  try {
+    std::vector<Share> shares = share_step();
+    while (!cache_.make_room(KvCache::pages_needed(feeds_of(shares)))) {
+      preempt_youngest();
+      shares = share_step();
+    }
+    add_drafts(shares);
+    execute(shares);
+  } catch (const std::bad_alloc&) {
+    // Any of them may be halfway through its part of the step.
+    while (!running_.empty()) finish(running_, running_.begin(), Finish::failed);
   }
-  add_drafts(shares);
-  execute(shares);
   return true;
 }
 
@@ -190,25 +201,36 @@ void Scheduler::admit() {
   size_t restore_bytes = running_.empty() ? SIZE_MAX : limits_.restore_bytes;
   for (auto next = waiting_.begin(); next != waiting_.end() && running_.size() < limits_.sequences;) {
     const auto task = next++;
-    // The last token is always computed, for its logits.
-    const std::span<const Token> known = std::span(task->tokens).first(task->wanted() - 1);
-    PrefixCache::Match match = cache_.find(task->lease.partition, known);
-    if (is_being_computed(*task, match.tokens)) continue;
-    // A page to spare for each running job keeps a new one from being preempted at once.
-    size_t needed = ceil_div(task->tokens.size(), kPageTokens) - match.path.size() + match.idle_pages;
-    for (const Task& other : running_) needed += other.pages_to_come() + 1;
-    if (needed > cache_.available_pages()) return;
-    task->note_time();  // reading from the disk counts as prefill
-    if (match.tokens < known.size()) {
-      if (!cache_.restore(task->lease.partition, std::span(task->tokens).first(task->wanted()), restore_bytes))
-        continue;
-      match = cache_.find(task->lease.partition, known);
+    try {
+      if (!offer_place(task, restore_bytes)) return;
+    } catch (const DeviceError&) {
+      throw;
+    } catch (const std::exception&) {
+      finish(waiting_, task, Finish::failed);
     }
-    if (!task->admitted) task->result.cached_tokens = match.tokens;
-    task->admitted = true;
-    cache_.open(task->lease, std::move(match), known, model_);
-    running_.splice(running_.end(), waiting_, task);
   }
+}
+
+bool Scheduler::offer_place(Tasks::iterator task, size_t& restore_bytes) {
+  // The last token is always computed, for its logits.
+  const std::span<const Token> known = std::span(task->tokens).first(task->wanted() - 1);
+  PrefixCache::Match match = cache_.find(task->lease.partition, known);
+  if (is_being_computed(*task, match.tokens)) return true;
+  // A page to spare for each running job keeps a new one from being preempted at once.
+  size_t needed = ceil_div(task->tokens.size(), kPageTokens) - match.path.size() + match.idle_pages;
+  for (const Task& other : running_) needed += other.pages_to_come() + 1;
+  if (needed > cache_.available_pages()) return false;
+  task->note_time();  // reading from the disk counts as prefill
+  if (match.tokens < known.size()) {
+    if (!cache_.restore(task->lease.partition, std::span(task->tokens).first(task->wanted()), restore_bytes))
+      return true;
+    match = cache_.find(task->lease.partition, known);
+  }
+  if (!task->admitted) task->result.cached_tokens = match.tokens;
+  task->admitted = true;
+  cache_.open(task->lease, std::move(match), known, model_);
+  running_.splice(running_.end(), waiting_, task);
+  return true;
 }
 
 // Whether a running job is about to put the next whole page of this prompt into the cache. Agents that start together
@@ -332,7 +354,7 @@ void Scheduler::execute(std::span<const Share> shares) {
     for (const Share& share : shares) finish(running_, share.task, Finish::failed);
     return;
   }
-  note_time(feeds, layout, stopwatch.seconds());
+  if (limits_.learns_times) note_time(feeds, layout, stopwatch.seconds());
 
   for (size_t i = 0, first_row = 0; i < feeds.size(); first_row += feeds[i++].outputs) {
     const Tasks::iterator task = shares[i].task;

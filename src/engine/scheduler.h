@@ -26,6 +26,7 @@ struct SchedulerLimits {
   size_t draft_tokens = 0;                   // in a step, each with a row of logits
   size_t restore_bytes = size_t{128} << 20;  // read from the disk between two steps of running jobs
   StepTimes first_guess;
+  bool learns_times = true;  // otherwise no step depends on the clock, and a run can be repeated exactly
 };
 
 struct SchedulerLoad {
@@ -43,7 +44,8 @@ struct SchedulerLoad {
 // queue, and later resumes from whatever the prefix cache still has of it. A step without prompts
 // also verifies drafts of the tokens to come. None of this changes any job's tokens.
 //
-// A DeviceError fails every job, also those that are still to come, and nothing more goes to the disk.
+// A step that throws fails the jobs in it, and a lack of memory at most those that are running or being admitted. A
+// DeviceError fails every job, also those that are still to come, and nothing more goes to the disk.
 class Scheduler {
  public:
   Scheduler(Stepper& model, KvCache& kv, const SchedulerLimits& limits, DiskCache* disk = nullptr);
@@ -61,6 +63,8 @@ class Scheduler {
   void run();
   // Waits until the disk has what the prefix cache holds for it. `run` ends with this.
   void flush();
+  // Between steps: throws std::logic_error unless every page is free, cached or a running job's.
+  void audit() const;
 
  private:
   struct Task;
@@ -78,6 +82,8 @@ class Scheduler {
   bool take_step();
   void drop_cancelled();
   void admit();
+  // False if the job must wait for pages, and so must those behind it.
+  bool offer_place(Tasks::iterator task, size_t& restore_bytes);
   bool is_being_computed(const Task& task, size_t cached_tokens) const;
   std::vector<Share> share_step();
   size_t prompt_budget(size_t decoding) const;

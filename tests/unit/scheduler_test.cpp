@@ -1,134 +1,18 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
-#include <deque>
 #include <fstream>
 #include <numeric>
 #include <set>
-#include <thread>
 
 #include "base/log.h"
 #include "base/random.h"
-#include "engine/memory_plan.h"
-#include "support.h"
-#include "token_model.h"
+#include "scheduler_rig.h"
 
 namespace tetrad {
 namespace {
 
-constexpr size_t kVocabulary = 50;
-
-// A text that starts with this goes on as a copy of itself, with a slip now and then.
-constexpr Token kCopy = kVocabulary - 1;
-constexpr size_t kCopyDistance = 37;
-
-Token next_token(std::span<const Token> text) {
-  if (text.front() == kCopy && text.size() > kCopyDistance && mix_bits(text.size()) % 40 != 0)
-    return text[text.size() - kCopyDistance];
-  return static_cast<Token>(std::accumulate(text.begin(), text.end(), uint64_t{0}, TokenModel::hash) % kVocabulary);
-}
-
-std::vector<Token> continuation(std::vector<Token> text, size_t count) {
-  for (size_t i = 0; i < count; ++i) text.push_back(next_token(text));
-  return {text.end() - static_cast<ptrdiff_t>(count), text.end()};
-}
-
-std::vector<Token> operator+(std::vector<Token> a, const std::vector<Token>& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
-std::vector<Token> text(size_t size, unsigned seed) { return random_tokens(size, seed, kCopy); }
-
-struct Sizes {
-  size_t window = 128;
-  size_t context = 4096;
-  size_t kv_tokens = 16384;
-  size_t sequences = 8;
-  size_t step_tokens = 128;
-  size_t memory_pages = 100'000;  // for both pools
-  size_t draft_tokens = 0;
-  std::optional<fs::path> cache_dir;
-  size_t cache_bytes = CacheFolder::kDefaultBytes;
-  size_t restore_bytes = SIZE_MAX;
-  std::string identity;
-};
-
-// A scheduler over the pools that the memory plan would give it.
-class Rig {
- public:
-  struct Client {
-    std::vector<Token> prompt;
-    std::vector<Token> output;
-    std::optional<Generation> result;
-    std::atomic<bool> cancel = false;
-  };
-
-  explicit Rig(const Sizes& sizes = {})
-      : plan_(plan_memory({.use = {.page_bytes = {1, sizes.window > 0 ? 1U : 0U}},
-                           .window = sizes.window,
-                           .max_tokens = sizes.step_tokens,
-                           .sequences = sizes.sequences,
-                           .longest_context = sizes.context,
-                           .context = sizes.context,
-                           .scheduled = true,
-                           .kv_tokens = sizes.kv_tokens},
-                          {(size_t{128} << 20) + sizes.memory_pages, "the test"})),
-        model(plan_.pages, sizes.window, kVocabulary,
-              [this](std::span<const Token> tokens, std::span<float> logits) {
-                logits[static_cast<size_t>(next_token(tokens))] = std::ranges::equal(tokens, poisoned) ? NAN : 1;
-              }),
-        kv(plan_.pages, sizes.window),
-        folder(sizes.cache_dir ? std::make_unique<CacheFolder>(*sizes.cache_dir, sizes.cache_bytes) : nullptr),
-        disk(folder ? std::make_unique<DiskCache>(*folder, sizes.identity, model.page_access()) : nullptr),
-        scheduler(model, kv,
-                  {sizes.context, kVocabulary, 1, plan_.sequences, sizes.step_tokens, sizes.draft_tokens,
-                   sizes.restore_bytes},
-                  disk.get()) {}
-
-  Client& submit(const std::vector<Token>& prompt, size_t tokens, GenerationOptions options = {}) {
-    Client& client = clients.emplace_back();
-    client.prompt = prompt;
-    options.sampling.temperature = 0;
-    options.max_tokens = tokens;
-    options.cancel = &client.cancel;
-    scheduler.submit({prompt, options, [&](Token token, Logits&, const Generation&) { client.output.push_back(token); },
-                      [&](const Generation& generation) {
-                        EXPECT_FALSE(client.result) << "finished twice";
-                        client.result = generation;
-                      }});
-    return client;
-  }
-
-  void drain() {
-    while (scheduler.step()) {
-    }
-    scheduler.flush();
-  }
-
-  // Runs a job alone, and returns how many of its prompt's tokens were computed.
-  size_t computed(const std::vector<Token>& prompt, size_t tokens, const GenerationOptions& options = {}) {
-    model.steps.clear();
-    const Client& client = submit(prompt, tokens, options);
-    drain();
-    EXPECT_EQ(client.output, continuation(prompt, tokens));
-    const size_t count = std::accumulate(model.steps.begin(), model.steps.end(), size_t{0}) - (tokens - 1);
-    EXPECT_EQ(count, prompt.size() - client.result.value_or(Generation()).cached_tokens);
-    return count;
-  }
-
- private:
-  MemoryPlan plan_;
-
- public:
-  std::vector<Token> poisoned;
-  std::deque<Client> clients;
-  TokenModel model;
-  KvCache kv;
-  std::unique_ptr<CacheFolder> folder;
-  std::unique_ptr<DiskCache> disk;
-  Scheduler scheduler;
-};
+using namespace scheduler_rig;
 
 TEST(Scheduler, ALongPromptSharesItsStepsWithStreamsAndShortPrompts) {
   Rig rig;
@@ -287,53 +171,6 @@ TEST(PrefixCache, JobsThatStartTogetherComputeTheirCommonStartOnce) {
   EXPECT_LT(std::accumulate(rig.model.steps.begin(), rig.model.steps.end(), size_t{0}), 1000 + 5 * (10 + kPageTokens));
 }
 
-// Prompts branch off earlier texts anywhere, in pools so small that jobs wait, are preempted and evict each other.
-// Returns the bytes that were read from the disk.
-size_t simulate(unsigned seed, const std::optional<fs::path>& cache_dir = std::nullopt) {
-  std::mt19937 random(seed);
-  const auto below = [&](size_t limit) { return static_cast<size_t>(random() % limit); };
-  Rig rig({.window = std::array<size_t, 4>{0, 20, 64, 128}[seed % 4],
-           .context = 400,
-           .kv_tokens = 400 + below(800),
-           .sequences = 1 + below(8),
-           .step_tokens = 8 + below(200),
-           .memory_pages = seed % 3 == 0 ? size_t{130} : 1000,
-           .draft_tokens = seed / 4 % 2 * 15,
-           .cache_dir = cache_dir,
-           .cache_bytes = size_t{300} << 12,
-           .restore_bytes = 1 + below(2000),
-           .identity = std::to_string(seed % 4)});
-  for (int step = 0; step < 400; ++step) {
-    if (below(6) == 0) {
-      const auto* parent = rig.clients.empty() ? nullptr : &rig.clients[below(rig.clients.size())];
-      std::vector<Token> prompt = parent != nullptr ? parent->prompt + parent->output : std::vector<Token>();
-      if (below(4) == 0) prompt = {kCopy};
-      prompt.resize(std::min({prompt.size(), below(500), size_t{250}}));
-      prompt = prompt + text(1 + below(80), static_cast<unsigned>(random()));
-      rig.submit(prompt, below(70), {.partition = below(8) == 0 ? "other" : "", .landmarks = {below(prompt.size())}});
-    }
-    if (!rig.clients.empty() && below(10) == 0) rig.clients[below(rig.clients.size())].cancel = true;
-    rig.scheduler.step();
-  }
-  rig.drain();
-  for (const auto& client : rig.clients) {
-    const Generation result = client.result.value_or(Generation{Finish::failed});
-    EXPECT_TRUE(result.finish == Finish::max_tokens || (result.finish == Finish::cancelled && client.cancel));
-    EXPECT_EQ(client.output, continuation(client.prompt, result.generated_tokens));
-  }
-  const SchedulerLoad load = rig.scheduler.load();
-  EXPECT_EQ(load.waiting + load.running + load.pages_in_use, 0);
-  EXPECT_EQ(rig.kv.pages_in_use().full, load.pages_cached);
-  return rig.folder ? rig.folder->counts().read_bytes.load() : 0;
-}
-
-TEST(Scheduler, RandomArrivalsAndCancellationsChangeNoToken) {
-  for (unsigned seed = 0; seed < 24; ++seed) {
-    SCOPED_TRACE(seed);
-    simulate(seed);
-  }
-}
-
 // Each `Rig` on the folder is a new start of the program.
 class DiskCacheTest : public testing::Test {
  protected:
@@ -488,15 +325,15 @@ TEST_F(DiskCacheTest, ALongRestoreLetsAStreamGoOn) {
   EXPECT_EQ(stream.output.size(), 1 + 100 / 10);
 }
 
-TEST_F(DiskCacheTest, RandomWorkOnOneSmallFolderChangesNoToken) {
-  for (unsigned seed = 0; seed < 12; ++seed) {
-    SCOPED_TRACE(seed);
-    std::thread other([&] { simulate(seed, dir); });
-    const size_t read_bytes = simulate(seed, dir);
-    other.join();
-    EXPECT_GT(read_bytes + simulate(seed, dir), 0);
-    EXPECT_LE(entries().size(), 300);
-  }
+TEST_F(DiskCacheTest, NoMoreThan65536EntriesWaitToBeWritten) {
+  const Rig rig({.cache_dir = dir});
+  for (size_t i = 0; i < 65'537; ++i) rig.disk->store({});
+  size_t asked = 0;
+  rig.disk->flush([&](const CacheEntry&) {
+    ++asked;
+    return std::nullopt;
+  });
+  EXPECT_EQ(asked, 65'536);
 }
 
 }  // namespace

@@ -29,6 +29,7 @@ class TokenModel final : public Stepper {
 
   std::span<const float> forward(const BatchLayout& layout, const std::function<void()>& after_layer) override {
     steps.push_back(layout.tokens.size());
+    if (before_step) before_step();
     logits_.assign(layout.outputs * vocabulary_, 0);
     // A prompt's last token is laid out before its others.
     for (auto span = layout.spans.rbegin(); span != layout.spans.rend(); ++span) store(layout, *span);
@@ -44,6 +45,7 @@ class TokenModel final : public Stepper {
   }
 
   void copy_page(PerPool<PageId> from, PerPool<PageId> to) override {
+    if (before_copy) before_copy();
     for (size_t i = 0; i < kPageTokens; ++i) {
       full_.at(to.full * kPageTokens + i) = full_.at(from.full * kPageTokens + i);
       if (window_ > 0) sliding_.at(to.sliding * kPageTokens + i) = sliding_.at(from.sliding * kPageTokens + i);
@@ -64,6 +66,9 @@ class TokenModel final : public Stepper {
   }
 
   std::vector<size_t> steps;  // the tokens in each
+  // If these throw, no page is written.
+  std::function<void()> before_step;
+  std::function<void()> before_copy;
 
  private:
   struct Slot {
