@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <numeric>
+#include <thread>
 
 #include "support.h"
 
@@ -18,7 +19,10 @@ class Experts : public testing::Test {
     for (size_t layer = 0; layer < kLayers; ++layer) {
       layers.push_back({kExperts, kParts, [=, this](size_t expert, std::byte* slot) { memory_[layer][expert] = slot; },
                         [=, this](size_t expert, size_t part) {
-                          if (broken_) fail("the disk is gone");
+                          if (broken_) {
+                            ++failed_reads_;
+                            fail("the disk is gone");
+                          }
                           memory_[layer][expert][part] = mark(layer, expert, part);
                         }});
     }
@@ -40,6 +44,7 @@ class Experts : public testing::Test {
   }
 
   std::atomic<bool> broken_ = false;
+  std::atomic<size_t> failed_reads_ = 0;
 
  private:
   static std::byte mark(size_t layer, size_t expert, size_t part) {
@@ -65,6 +70,16 @@ TEST_F(Experts, APassOverAllOfThemDoesNotFlushTheCache) {
     for (size_t layer = 0; layer < kLayers; ++layer) misses += use(cache, layer, all);
     EXPECT_LE(misses, pass == 0 ? 32U : 16U);
   }
+}
+
+TEST_F(Experts, ADiskThatIsBackFailsNoMoreSteps) {
+  cpu::ExpertCache cache = make(kExperts);
+  const std::vector<size_t> all = {0, 1, 2, 3, 4, 5, 6, 7};
+  broken_ = true;
+  cache.foresee(0, all);
+  while (failed_reads_ < kExperts * kParts) std::this_thread::yield();
+  broken_ = false;
+  EXPECT_EQ(use(cache, 0, all), kExperts);
 }
 
 TEST_F(Experts, AnyGuessesAndFailuresLeaveOnlyWholeExpertsInUse) {

@@ -46,6 +46,7 @@ void ExpertCache::foresee(size_t layer, Experts experts) {
 void ExpertCache::use(size_t layer, Experts experts, const std::function<void(Experts)>& work) {
   std::vector<size_t> wanted(experts.begin(), experts.end());
   std::vector<size_t> ready;
+  std::vector<size_t> retried;
   std::unique_lock lock(mutex_);
   ++passes_[layer];
   drop_wrong_reads(layer, wanted);
@@ -57,7 +58,11 @@ void ExpertCache::use(size_t layer, Experts experts, const std::function<void(Ex
       if (slot.readers > 0 || slot.next_part < layers_[layer].parts) continue;
       if (const std::exception_ptr error = slot.error) {
         empty(slot_of_[layer][expert]);
-        std::rethrow_exception(error);
+        // The read may be an earlier step's, and its cause long gone.
+        if (has(retried, expert)) std::rethrow_exception(error);
+        retried.push_back(expert);
+        request(layer, expert, wanted);
+        continue;
       }
       slot.last_pass = passes_[layer];
       ++counts_.uses;
