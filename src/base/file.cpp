@@ -53,7 +53,9 @@ std::string read_stream(std::FILE* stream, std::string_view name, size_t limit_b
 
 void write_stream(std::FILE* stream, std::string_view name, std::string_view bytes) {
   if (std::fwrite(bytes.data(), 1, bytes.size(), stream) != bytes.size() || std::fflush(stream) != 0) {
-    fail("cannot write {}: {}", name, last_error());
+    const int error = errno;
+    fail("cannot write {}: {}{}", name, std::generic_category().message(error),
+         error == ENOSPC || error == EDQUOT || error == EFBIG ? "; make room there, or write to another disk" : "");
   }
 }
 

@@ -21,7 +21,8 @@ Engine::Engine(Checkpoint& checkpoint, const EngineOptions& options)
       placement_(place_model(checkpoint, options)),
       rank_plans_(options.parallel.ranks() > 1 ? plan_ranks(checkpoint, options, placement_) : std::vector<RankPlan>()),
       leader_(options.ranks != nullptr ? std::make_unique<Leader>(placement_, config_, options, rank_plans_) : nullptr),
-      cache_(plan().pages, config_.window) {
+      cache_(plan().pages, config_.window),
+      files_(checkpoint.tensors->files()) {
   log(LogLevel::debug, "model: {}: {}, {} layers of width {}, {} heads on {} KV heads of {}, {} experts, vocabulary {}",
       checkpoint.path.string(), config_.architecture, config_.layers, config_.hidden, config_.heads, config_.kv_heads,
       config_.head_dim, config_.experts, config_.vocabulary);
@@ -64,7 +65,9 @@ void Engine::load() {
   const Stopwatch stopwatch;
   announce();
   assert(leader_ || rank_plans_.empty());
+  files_.begin();
   leader_ ? leader_->load() : placement_.load(plan().pages);
+  files_.check();
   log(LogLevel::debug, "loaded in {:.2f} s", stopwatch.seconds());
 }
 
@@ -94,20 +97,22 @@ PageAccess Engine::pages() {
 }
 
 std::span<const float> Engine::forward(const BatchLayout& layout, const std::function<void()>& after_layer) {
-  if (!leader_) return model_.forward(layout, after_layer);
-  const std::span<const float> logits = leader_->forward(layout);
-  after_shared_step(after_layer);
+  files_.check();
+  const std::span<const float> logits = leader_ ? leader_->forward(layout) : model_.forward(layout, after_layer);
+  after_step(after_layer);
   return logits;
 }
 
 void Engine::enqueue(const BatchLayout& layout, const std::function<void()>& after_layer) {
+  files_.check();
   logits_ = leader_ ? leader_->enqueue(layout) : model_.enqueue(layout, after_layer);
-  if (leader_) after_shared_step(after_layer);
+  after_step(after_layer);
 }
 
-// Ranks can neither give up a step nor hand over a page within one.
-void Engine::after_shared_step(const std::function<void()>& after_layer) const {
-  for (size_t layer = 0; after_layer && layer < config_.layers; ++layer) after_layer();
+void Engine::after_step(const std::function<void()>& after_layer) {
+  files_.check();
+  // Ranks can neither give up a step nor hand over a page within one.
+  for (size_t layer = 0; leader_ && after_layer && layer < config_.layers; ++layer) after_layer();
 }
 
 void Engine::rescore(size_t row, std::span<const uint32_t> groups) {

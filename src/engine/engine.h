@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/disk_cache.h"
+#include "engine/file_watch.h"
 #include "engine/kv_cache.h"
 #include "engine/placement.h"
 #include "engine/ranks/leader.h"
@@ -69,7 +70,7 @@ class Engine final : public Stepper {
 
  private:
   size_t step_tokens() const { return std::max(placement_.chunk, sequences_); }
-  void after_shared_step(const std::function<void()>& after_layer) const;
+  void after_step(const std::function<void()>& after_layer);
   BatchLayout begin_step(std::span<const Feed> feeds);
   void end_step(std::span<const Feed> feeds);
 
@@ -85,6 +86,7 @@ class Engine final : public Stepper {
   std::vector<RankPlan> rank_plans_;
   std::unique_ptr<Leader> leader_;  // null unless there are other ranks to tell
   KvCache cache_;
+  FileWatch files_;
   Tensor logits_;  // of the last step that was enqueued
 };
 
