@@ -179,9 +179,12 @@ class Planner {
 
   [[noreturn]] void refuse(size_t context) const {
     const MemoryPlan plan = plan_for(context);
-    const size_t rest = plan.total_bytes - use_.scratch_bytes + use_.fixed_scratch_bytes;
-    const size_t chunk = (budget_.size_bytes - std::min(rest, budget_.size_bytes)) /
-                         std::max<size_t>(ceil_div(use_.scratch_bytes, demand_.max_tokens), 1);
+    // The scratch grows with the chunk, and so do a step's sliding pages, of which the first stays.
+    const size_t step_kv_bytes = (std::max<size_t>(step_pages_, 1) - 1) * use_.page_bytes.sliding;
+    const size_t rest = plan.total_bytes - use_.scratch_bytes + use_.fixed_scratch_bytes - step_kv_bytes;
+    const size_t token_bytes =
+        ceil_div(use_.scratch_bytes, demand_.max_tokens) + ceil_div(use_.page_bytes.sliding, kPageTokens);
+    const size_t chunk = (budget_.size_bytes - std::min(rest, budget_.size_bytes)) / std::max<size_t>(token_bytes, 1);
     const size_t longest = longest_that_fits();
     const bool fits_in_four_bits = !streaming_ && plan.total_bytes <= budget_.size_bytes + use_.four_bit_saving_bytes;
     const std::string least =

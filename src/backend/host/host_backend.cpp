@@ -72,7 +72,7 @@ const Embedding* HostBackend::declare_embedding(WeightPtr weight) {
 Routes* HostBackend::declare_routes(size_t experts_per_token) {
   auto* routes = make<HostRoutes>();
   routes->per_token = experts_per_token;
-  routes->routes.resize(max_tokens_ * experts_per_token);
+  on_load(1, 0, [this, routes](size_t) { routes->routes.resize(max_tokens_ * routes->per_token); });
   return routes;
 }
 
