@@ -13,8 +13,9 @@ namespace tetrad {
 
 struct Json::Node {
   Kind kind = Kind::null;
-  double number = 0;  // or a boolean
-  std::string text;   // a string's value, or how a number is written
+  uint32_t index = 0;  // in an array
+  double number = 0;   // or a boolean
+  std::string text;    // a string's value, or how a number is written
   std::string key;
   const Node* parent = nullptr;
   std::vector<const Node*> children;
@@ -24,7 +25,7 @@ struct Json::Node {
     if (parent == nullptr) return "";
     const std::string above = parent->path();
     if (parent->kind == Kind::object) return above.empty() ? key : above + "." + key;
-    return fmt::format("{}[{}]", above, std::ranges::find(parent->children, this) - parent->children.begin());
+    return fmt::format("{}[{}]", above, index);
   }
 
   void dump(std::string& out) const {
@@ -101,7 +102,8 @@ class Json::Document final : public nlohmann::json_sax<nlohmann::json> {
   bool add(Kind kind, std::string text, double number = 0) {
     if (nodes_.size() == kMaxValues) fail("{} has more than the limit of {} values", origin_, kMaxValues);
     Node* parent = open_.empty() ? nullptr : open_.back();
-    nodes_.push_back({kind, number, std::move(text), std::exchange(key_, {}), parent});
+    const auto index = static_cast<uint32_t>(parent != nullptr ? parent->children.size() : 0);
+    nodes_.push_back({kind, index, number, std::move(text), std::exchange(key_, {}), parent});
     if (parent != nullptr) parent->children.push_back(&nodes_.back());
     return true;
   }

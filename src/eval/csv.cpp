@@ -8,9 +8,6 @@
 namespace tetrad::eval {
 namespace {
 
-// No question is longer, and without a limit every stray quote would be followed to the end of the file.
-constexpr size_t kMostRowLines = 1000;
-
 class RowParser {
  public:
   RowParser(std::span<const std::string> lines, char separator) : lines_(lines), separator_(separator) {}
@@ -28,12 +25,13 @@ class RowParser {
         if (contains(cell, "\n")) return std::nullopt;
         cell = '"' + cell + '"';
       }
-      cells.emplace_back(trim(cell.append(rest_.substr(0, end))));
+      if (++width_ <= kMaxCells) cells.emplace_back(trim(cell.append(rest_.substr(0, end))));
       if (end == std::string_view::npos) return cells;
       rest_.remove_prefix(end + 1);
     }
   }
 
+  size_t width() const { return width_; }
   size_t lines_read() const { return lines_read_; }
 
  private:
@@ -43,7 +41,7 @@ class RowParser {
       const size_t end = rest_.find('"');
       cell += rest_.substr(0, end);
       if (end == std::string_view::npos) {
-        if (lines_read_ == std::min(lines_.size(), kMostRowLines)) return false;
+        if (lines_read_ == std::min(lines_.size(), kMaxRowLines)) return false;
         cell += '\n';
         rest_ = lines_[lines_read_++];
         continue;
@@ -59,23 +57,27 @@ class RowParser {
   char separator_;
   std::string_view rest_ = lines_.front();
   size_t lines_read_ = 1;
+  size_t width_ = 0;
 };
 
 }  // namespace
 
 std::vector<CsvRow> parse_csv(std::span<const std::string> lines, char separator) {
   std::vector<CsvRow> rows;
+  // A quote that reaches a line before this one would go the way of the last that was not closed.
+  size_t followed_end = 0;
   for (size_t at = 0; at < lines.size();) {
-    RowParser parser(lines.subspan(at), separator);
+    RowParser parser(lines.subspan(at, at + 1 < followed_end ? 1 : std::dynamic_extent), separator);
     std::optional<std::vector<std::string>> cells = parser.cells();
     if (!cells) {
       rows.push_back({at + 1, {lines[at]}, 1, true});
+      followed_end = std::max(followed_end, at + parser.lines_read());
       ++at;
       continue;
     }
-    const size_t width = cells->size();
     while (!cells->empty() && cells->back().empty()) cells->pop_back();
-    if (!cells->empty()) rows.push_back({at + 1, std::move(*cells), width});
+    cells->shrink_to_fit();
+    if (!cells->empty() || parser.width() > kMaxCells) rows.push_back({at + 1, std::move(*cells), parser.width()});
     at += parser.lines_read();
   }
   return rows;

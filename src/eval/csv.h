@@ -6,6 +6,11 @@
 
 namespace tetrad::eval {
 
+// No question is longer, and without a limit every stray quote would be followed to the end of the file.
+constexpr size_t kMaxRowLines = 1000;
+// The columns of a spreadsheet. Further cells are counted, but not kept.
+constexpr size_t kMaxCells = 16384;
+
 struct CsvRow {
   size_t line;                     // where it starts, from 1
   std::vector<std::string> cells;  // trimmed, and without the empty ones at the end

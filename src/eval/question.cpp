@@ -100,7 +100,9 @@ std::optional<size_t> RawQuestion::by_text() const {
 
 Question RawQuestion::checked(AnswerForm form) && {
   if (text.empty()) fail("{} has no question", where);
-  if (choices.size() < 2 || choices.size() > kMaxChoices)
+  if (choices.size() > kMaxChoices)
+    fail("{} has more than {} choices, one for each letter; remove some", where, kMaxChoices);
+  if (choices.size() < 2)
     fail("{} has {}, but needs from 2 to {}", where, counted(choices.size(), "choice"), kMaxChoices);
   const size_t right = find_answer(*this, form);
   if (choices[right].empty()) fail("{} has the answer {}, but that choice is empty", where, letter_of(right));
@@ -122,6 +124,10 @@ std::optional<std::vector<std::string>> parse_list(std::string_view text) {
       text.remove_prefix(items.back().size());
     }
     if ((text = trim(text)).starts_with(',')) text.remove_prefix(1);
+    // One choice too many is enough to refuse the row, and empty ones at the end do not count.
+    if (items.size() <= kMaxChoices) continue;
+    if (!trim(items.back()).empty()) break;
+    items.pop_back();
   }
   return items;
 }

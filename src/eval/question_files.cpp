@@ -14,6 +14,7 @@ namespace tetrad::eval {
 namespace {
 
 constexpr size_t kMaxFileBytes = size_t{1} << 30;
+constexpr size_t kMaxLines = size_t{4} << 20;
 constexpr size_t kMostTitleRows = 10;
 constexpr size_t kSampleLines = 200;
 constexpr std::string_view kForms =
@@ -86,11 +87,16 @@ class FileReader {
  public:
   FileReader(const fs::path& path, BadRows& bad_rows) : name_(path.string()), bad_rows_(bad_rows) {
     TextFile file(path);
+    const auto check_size = [&](size_t size_bytes) {
+      if (size_bytes > kMaxFileBytes)
+        fail("{} is larger than the limit of {}; split it", name_, format_bytes(kMaxFileBytes));
+    };
+    if (fs::is_regular_file(path)) check_size(fs::file_size(path));
     size_t size_bytes = 0;
     for (std::string line; file.read_line(line);) {
+      if (lines_.size() == kMaxLines) fail("{} has more than the limit of {} lines; split it", name_, kMaxLines);
+      check_size(size_bytes += line.size());
       check_line(line, where(file.line_number()));
-      if ((size_bytes += line.size() + sizeof line) > kMaxFileBytes)
-        fail("{} is larger than the limit of {}; split it", name_, format_bytes(kMaxFileBytes));
       lines_.push_back(line);
     }
   }
@@ -197,9 +203,12 @@ class FileReader {
     layout.columns = std::ranges::max_element(widths, {}, [](const auto& width) {
                        return std::pair(width.second, width.first == 6);
                      })->first;
+    std::vector<const CsvRow*> usual;
+    for (const CsvRow& row : rows) {
+      if (row.cells.size() == layout.columns) usual.push_back(&row);
+    }
     const auto all_rows = [&](size_t column, const auto& holds) {
-      return std::ranges::all_of(
-          rows, [&](const CsvRow& row) { return row.cells.size() != layout.columns || holds(row.cells[column]); });
+      return std::ranges::all_of(usual, [&](const CsvRow* row) { return holds(row->cells[column]); });
     };
     std::vector<size_t> used;
     for (size_t column = 0; column < layout.columns; ++column) {
@@ -215,6 +224,10 @@ class FileReader {
   void read_table() {
     if (lines_.front().size() == 5 && lines_.front().starts_with("sep=")) lines_.front().clear();  // Excel's hint
     const std::vector<CsvRow> all = parse_csv(lines_, find_separator());
+    for (const CsvRow& row : all) {
+      if (row.width > kMaxCells)
+        fail("{} has {} cells, and the limit is {}; {}", where(row.line), row.width, kMaxCells, kForms);
+    }
     const CsvRow* header = find_header(all);
     const std::span<const CsvRow> rows = std::span(all).subspan(header != nullptr ? header - all.data() + 1 : 0);
     if (header == nullptr && !all.empty()) {
@@ -228,7 +241,7 @@ class FileReader {
     for (const CsvRow& row : rows) {
       if (header != nullptr && row.cells == header->cells) continue;  // of files that were joined
       add([&] {
-        if (row.unclosed) fail("{} has a quote that is not closed", where(row.line));
+        if (row.unclosed) fail("{} has a quote that is not closed within {} lines", where(row.line), kMaxRowLines);
         // A spreadsheet pads the header as far as any note reaches.
         if (header != nullptr ? row.cells.size() > layout.columns && row.width != header->width
                               : row.cells.size() != layout.columns) {

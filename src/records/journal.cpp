@@ -39,6 +39,8 @@ bool read_line(std::FILE* stream, std::string& line, const std::function<bool(st
   constexpr size_t kStartBytes = 4096;
   line.clear();
   for (int c = 0; c != '\n' && (c = getc_unlocked(stream)) != EOF;) {
+    // No line of ours starts with a zero, so of one that does, the start tells all.
+    if (line.size() >= kStartBytes && line[0] == '\0' && c != '\n') continue;
     line += static_cast<char>(c);
     if (line.size() == kStartBytes && !may_go_on(line)) break;
   }

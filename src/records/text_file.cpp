@@ -22,13 +22,6 @@ std::string read_piece(std::FILE* stream, std::string_view name) {
   return piece;
 }
 
-Stream copy_of(std::FILE* stream, std::string_view name) {
-  Stream copy = temporary_stream(fs::temp_directory_path());
-  for (std::string piece; !(piece = read_piece(stream, name)).empty();) write_stream(copy.get(), kCopy, piece);
-  std::rewind(copy.get());
-  return copy;
-}
-
 void check_is_text(std::string_view start, std::string_view name) {
   const auto refuse = [&](std::string_view what) { fail("{} is {}; save its rows as text in UTF-8", name, what); };
   if (start.starts_with("PK\3\4") || start.starts_with("\xD0\xCF\x11\xE0")) refuse("a workbook or an archive");
@@ -37,13 +30,21 @@ void check_is_text(std::string_view start, std::string_view name) {
   if (start.substr(0, 64).find('\0') != start.npos) refuse("binary, such as Parquet, or UTF-16");
 }
 
+// `piece` is what has been read of it.
+Stream copy_of(std::FILE* stream, std::string piece, std::string_view name) {
+  Stream copy = temporary_stream(fs::temp_directory_path());
+  for (; !piece.empty(); piece = read_piece(stream, name)) write_stream(copy.get(), kCopy, piece);
+  return copy;
+}
+
 }  // namespace
 
 TextFile::TextFile(const fs::path& path) : name_(path.string()) {
   if (fs::is_directory(path)) fail("{} is a folder; name a file", name_);
   stream_ = open_stream(path, "rbe");
-  if (!fs::is_regular_file(path)) stream_ = copy_of(stream_.get(), name_);
-  check_is_text(read_piece(stream_.get(), name_), name_);
+  std::string start = read_piece(stream_.get(), name_);
+  check_is_text(start, name_);
+  if (!fs::is_regular_file(path)) stream_ = copy_of(stream_.get(), std::move(start), name_);
   rewind();
 }
 

@@ -33,7 +33,7 @@ class BatchTest : public testing::Test {
         exchange.respond(server::error_response(request, error));
       }
     };
-    run_rows(input, results, answer, 4, false);
+    run_rows(input, results, answer, at_once, false);
   }
 
   size_t rows_left() {
@@ -44,6 +44,7 @@ class BatchTest : public testing::Test {
 
   const fs::path dir = fs::temp_directory_path() / random_id("tetrad-test-");
   const fs::path in = dir / "in.txt";
+  size_t at_once = 4;
   std::atomic<size_t> requests = 0;
 };
 
@@ -62,6 +63,19 @@ TEST_F(BatchTest, ARowThatTheEngineFailsIsLeftForTheNextRun) {
   };
   EXPECT_THAT([&] { run(fail_tenth); }, fails_with("299 of 300 rows have a result"));
   EXPECT_EQ(rows_left(), 1U);
+}
+
+TEST_F(BatchTest, OnlyAHundredFailuresRunningStopTheRun) {
+  const auto fail_first = [&](size_t count) {
+    requests = 0;
+    return [this, count] {
+      if (++requests <= count) throw server::ApiError(500, "a logit is not finite");
+    };
+  };
+  at_once = 1;
+  EXPECT_THAT([&] { run(fail_first(100)); }, fails_with("not finite (0 of 300 rows have a result)"));
+  EXPECT_EQ(requests, 100U);
+  EXPECT_THAT([&] { run(fail_first(99)); }, fails_with("201 of 300 rows have a result"));
 }
 
 TEST_F(BatchTest, AnInputThatChangesMeanwhileStopsTheRun) {
