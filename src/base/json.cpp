@@ -100,7 +100,8 @@ class Json::Document final : public nlohmann::json_sax<nlohmann::json> {
 
  private:
   bool add(Kind kind, std::string text, double number = 0) {
-    if (nodes_.size() == kMaxValues) fail("{} has more than the limit of {} values", origin_, kMaxValues);
+    if (nodes_.size() == kMaxValues)
+      fail("{} has more than the limit of {} values; make it smaller", origin_, kMaxValues);
     Node* parent = open_.empty() ? nullptr : open_.back();
     const auto index = static_cast<uint32_t>(parent != nullptr ? parent->children.size() : 0);
     nodes_.push_back({kind, index, number, std::move(text), std::exchange(key_, {}), parent});
@@ -109,7 +110,8 @@ class Json::Document final : public nlohmann::json_sax<nlohmann::json> {
   }
 
   bool open(Kind kind) {
-    if (open_.size() == kMaxDepth) fail("{} is nested deeper than the limit of {} levels", origin_, kMaxDepth);
+    if (open_.size() == kMaxDepth)
+      fail("{} is nested deeper than the limit of {} levels; make it flatter", origin_, kMaxDepth);
     add(kind, "");
     open_.push_back(&nodes_.back());
     return true;

@@ -20,7 +20,11 @@ class Answer::Mailbox {
   void post(Letter letter) {
     {
       const std::scoped_lock lock(mutex_);
-      letters_.push_back(std::move(letter));
+      if (letter.ends) {
+        last_ = std::move(letter);
+      } else {
+        letters_.push_back(std::move(letter));
+      }
     }
     posted_.notify_one();
   }
@@ -28,8 +32,9 @@ class Answer::Mailbox {
   // Nothing at the deadline, or once cancelled.
   std::optional<Letter> take(std::chrono::steady_clock::time_point deadline) {
     std::unique_lock lock(mutex_);
-    posted_.wait_until(lock, deadline, [&] { return !letters_.empty() || cancelled_; });
-    if (letters_.empty() || cancelled_) return std::nullopt;
+    posted_.wait_until(lock, deadline, [&] { return !letters_.empty() || last_ || cancelled_; });
+    if (cancelled_) return std::nullopt;
+    if (letters_.empty()) return std::exchange(last_, std::nullopt);
     Letter letter = std::move(letters_.front());
     letters_.pop_front();
     return letter;
@@ -46,6 +51,7 @@ class Answer::Mailbox {
   std::mutex mutex_;
   std::condition_variable posted_;
   std::deque<Letter> letters_;
+  std::optional<Letter> last_;  // apart, so that an answer can end when there is no memory left
   std::atomic<bool> cancelled_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "server/call.h"
 
 #include <algorithm>
+#include <set>
 
 #include "backend/gpu.h"
 #include "base/log.h"
@@ -12,6 +13,8 @@ namespace {
 // Proxies allow a response's headers a few kilobytes in all.
 constexpr size_t kMaxWarningHeaders = 3;
 constexpr size_t kMaxWarningBytes = 300;
+// Each answer has its own copy of them.
+constexpr size_t kMaxBiases = size_t{1} << 20;
 
 // Claude Code starts its instructions with a line of `name=value;` pairs that differs in every request, so that no
 // prefix would ever be cached.
@@ -90,10 +93,12 @@ void Call::leave_out(const Json& part, std::string_view type) {
 // Adds what the server knows and the client has left out.
 void Call::complete(Conversation& conversation) const {
   std::vector<Message>& messages = conversation.messages;
+  std::set<std::string_view> restored;  // each once, or a short request could repeat a long text without limit
   for (Message& message : messages) {
     if (message.role == Role::system) message.content = std::string(without_billing_header(message.content));
     if (!message.reasoning.empty() || message.tool_calls.empty()) continue;
-    if (const auto reasoning = service.reasoning.get({key, message.tool_calls.front().id}))
+    const std::string& id = message.tool_calls.front().id;
+    if (const auto reasoning = service.reasoning.get({key, id}); reasoning && restored.insert(id).second)
       message.reasoning = *reasoning;
   }
   const std::vector<Message>& system = service.defaults.conversation.messages;
@@ -142,7 +147,14 @@ void Call::take_places(size_t answers) {
 
 size_t Call::start(Ask ask) {
   service.residency.check_device();
-  take_places((ask.conversation ? 1 : ask.prompts.size()) * ask.choices);
+  const size_t count = (ask.conversation ? 1 : ask.prompts.size()) * ask.choices;
+  if (const size_t biases = count * ask.options.sampling.logit_bias.size(); biases > kMaxBiases) {
+    throw ApiError(400,
+                   fmt::format("the answers have {} biases in all, but the limit is {}; ask for fewer answers", biases,
+                               kMaxBiases),
+                   "", "logit_bias");
+  }
+  take_places(count);
   conversation_ = std::move(ask.conversation);
   if (conversation_) complete(*conversation_);
   std::vector<Turn> turns = prepare(ask);

@@ -15,6 +15,15 @@ namespace {
 // Beside those of the answers, for idle clients and probes.
 constexpr size_t kSpareConnections = 1024;
 
+// A parsed value takes seventy times its two bytes in a body, so the limit on bodies is not enough. This is no less
+// than their number, but is 0 for a small request, which is always let in.
+size_t values_in(std::string_view body) {
+  constexpr size_t kFew = 4096;
+  const auto count =
+      static_cast<size_t>(std::ranges::count_if(body, [](char c) { return c == ',' || c == '[' || c == '{'; }));
+  return count < kFew ? 0 : std::min(count, Json::kMaxValues);
+}
+
 bool is_probe(std::string_view path) {
   return path == "/health" || path == "/v1/health" || path == "/v2/health/live" || path == "/v2/health/ready";
 }
@@ -74,6 +83,9 @@ Response Server::logged(const Request& head, Response response) {
 
 void Server::handle(const Request& request, Exchange& exchange) {
   const Stopwatch stopwatch;
+  const Places::Ticket room = json_values_.take(values_in(request.body));
+  if (!room)
+    return exchange.respond(refuse(request, 503, "the server holds too many large requests; try again shortly"));
   const Handled handled = dispatch(service_, request, exchange, authenticate(request, service_.options),
                                    cors_headers(request, service_.options));
   log_request(request, handled.status, fmt::format(" time={:.3f}s{}", stopwatch.seconds(), handled.summary));

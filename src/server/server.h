@@ -26,6 +26,7 @@ class Server final : private Handler {
   void log_request(const Request& request, int status, std::string_view details);
 
   Service& service_;
+  Places json_values_{2 * Json::kMaxValues};  // of the requests that are being answered
   std::atomic<bool> ready_ = false;
   HttpServer http_;
 };
