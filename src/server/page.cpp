@@ -11,7 +11,7 @@ struct File {
   std::string_view bytes;
 };
 
-// page.cmake writes these from web/.
+// page.cmake writes these from web/ and openapi.json.
 constexpr File kFiles[] = {
 #include "page_files.inc"
 };

@@ -23,27 +23,43 @@ std::optional<std::string> tail_of(std::string_view path, std::string_view patte
   return std::string(path.substr(star, path.size() - fixed));
 }
 
+// By any method.
+std::vector<Destination> destinations_of(const Request& request) {
+  std::vector<Destination> destinations;
+  for (const Route& route : api_of(request).routes) {
+    // Many clients are given an address without OpenAI's /v1.
+    for (const std::string& path : {request.path, "/v1" + request.path}) {
+      if (const std::optional<std::string> tail = tail_of(path, route.path)) destinations.push_back({&route, *tail});
+    }
+  }
+  return destinations;
+}
+
+// "GET, DELETE"
+std::string methods_of(const Request& request) {
+  std::string methods;
+  for (const auto& [route, tail] : destinations_of(request)) {
+    if (!contains(methods, route->method)) methods.append(methods.empty() ? "" : ", ").append(route->method);
+  }
+  return methods;
+}
+
 }  // namespace
 
 Destination find_route(const Request& request) {
   const std::string method = request.method == "HEAD" ? "GET" : request.method;
-  std::string_view other_method;
-  for (const Route& route : api_of(request).routes) {
-    // Many clients are given an address without OpenAI's /v1.
-    for (const std::string& path : {request.path, "/v1" + request.path}) {
-      const std::optional<std::string> tail = tail_of(path, route.path);
-      if (tail && route.method == method) return {&route, *tail};
-      if (tail && other_method.empty()) other_method = route.method;
-    }
+  for (const Destination& destination : destinations_of(request)) {
+    if (destination.route->method == method) return destination;
   }
-  if (other_method.empty())
-    throw ApiError(404, fmt::format("there is no route {}", quote(request.path)), "unknown_url");
-  throw ApiError(405, fmt::format("{} takes {}, not {}", quote(request.path), other_method, quote(request.method)));
+  const std::string methods = methods_of(request);
+  if (methods.empty()) throw ApiError(404, fmt::format("there is no route {}", quote(request.path)), "unknown_url");
+  throw ApiError(405, fmt::format("{} takes {}, not {}", quote(request.path), methods, quote(request.method)));
 }
 
 Response error_response(const Request& request, const ApiError& error) {
   Response response{.status = error.status, .body = api_of(request).error_body(error).text()};
   if (error.status == 429 || error.status == 503) response.headers.emplace_back("Retry-After", "2");
+  if (error.status == 405) response.headers.emplace_back("Allow", methods_of(request));
   if (error.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   return response;
 }

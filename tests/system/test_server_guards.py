@@ -212,7 +212,8 @@ def test_http_as_clients_really_speak_it(server):
     assert (replies.count("HTTP/1.1 200 OK"), replies.count("100 Continue"), replies.count("[DONE]")) == (3, 1, 3)
     assert server.raw(head(length).replace(b"1.1", b"1.0") + body).endswith("data: [DONE]\n\n")
     server.request("//chat/completions/", {"messages": HI})
-    server.request(CHAT, status=405)
+    assert server.request(CHAT, status=405).headers["Allow"] == "POST"
+    assert server.request("/v1/responses/a", {}, status=405).headers["Allow"] == "GET, DELETE"
     for path in ("/v1/embeddings", "/api/pull", "/api/push", "/api/create", "/v2/repository/models/tiny/load"):
         server.request(path, {}, status=404)
 
