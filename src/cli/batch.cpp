@@ -53,7 +53,7 @@ std::string settings_of(const BatchArguments& arguments, const Checkpoint& check
 }  // namespace
 
 void batch(const BatchArguments& arguments) {
-  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
   batch::Input input(arguments.input, {.text = arguments.text, .raw = arguments.raw});
   batch::Results results(arguments.out, input);
 

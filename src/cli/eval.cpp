@@ -1,5 +1,3 @@
-#include <csignal>
-
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/commands.h"
@@ -76,7 +74,6 @@ eval::Report put_questions(const EvalArguments& arguments, eval::BadRows& bad_ro
 }  // namespace
 
 void eval(const EvalArguments& arguments) {
-  std::signal(SIGXFSZ, SIG_IGN);
   eval::BadRows bad_rows(arguments.skip_bad_rows);
   eval::ProgressFile progress(arguments.progress);
   eval::Report report = (arguments.choices ? put_questions : compare_on_text)(arguments, bad_rows, progress);

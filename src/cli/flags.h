@@ -77,7 +77,8 @@ inline CLI::Option* add_text(CLI::App& command, const std::string& name, std::op
 }
 
 inline CLI::Option* one_of(CLI::Option* option, const std::vector<std::string>& names) {
-  return option->transform(CLI::IsMember(names, CLI::ignore_case))->type_name("");
+  return option->transform(CLI::IsMember(names, CLI::ignore_case).description(""))
+      ->type_name(fmt::format("{{{}}}", fmt::join(names, ",")));
 }
 
 template <class T>
@@ -99,7 +100,7 @@ void add_choice(CLI::App& command, const char* flag, Target& target, const Choic
 inline CLI::Option* add_model(CLI::App& command, std::string& model) {
   return command
       .add_option("MODEL", model,
-                  fmt::format("A folder, a .gguf file, a Hub name, or one of {}", fmt::join(short_names(), ", ")))
+                  fmt::format("A folder, a .gguf file, a Hub name, or one of\n{}", fmt::join(short_names(), ", ")))
       ->type_name("");
 }
 
@@ -115,10 +116,11 @@ inline void add_screen_switch(CLI::App& command, EngineOptions& options) {
 inline void add_engine_options(CLI::App& command, EngineOptions& options) {
   one_of(command.add_option(
              "--device", options.device,
-             "Where the model runs; auto is the CPU, cuda an NVIDIA GPU, webgpu any GPU, and reference slow, plain "
-             "float32"),
+             "Where the model runs: cuda is an NVIDIA GPU, webgpu any GPU, and reference slow, plain float32.\n"
+             "Default: auto, which is the CPU"),
          device_names());
-  add_number<size_t>(command, "--threads", options.threads, 1, 1024, "Default: one for each physical core");
+  add_number<size_t>(command, "--threads", options.threads, 1, 1024,
+                     "The threads that compute. Default: one for each physical core");
   add_number<size_t>(command, "--context", options.context, 1, kMaxContext,
                      "The most tokens in a conversation. Default: as many as fit");
   add_number<size_t>(
@@ -165,7 +167,7 @@ inline void add_prompt_options(CLI::App& command, AnswerArguments& arguments) {
   one_of(add_text(command, "--format", arguments.format, "Override the chat format that the model's template implies"),
          format_names());
   one_of(add_text(command, "--effort", arguments.effort,
-                  "How much gpt-oss reasons; none turns other models' reasoning off"),
+                  "How much gpt-oss reasons; none turns other models' reasoning off. Default: medium"),
          {"none", "minimal", "low", "medium", "high", "xhigh", "max"});
 }
 
@@ -174,7 +176,7 @@ inline void add_answer_options(CLI::App& command, AnswerArguments& arguments) {
   add_number<int64_t>(command, "--thinking-budget", arguments.thinking_budget, -1, UINT32_MAX,
                       "End the reasoning after N tokens. Default: -1, no limit");
   add_number<size_t>(command, "--max-tokens", arguments.max_tokens, 1, SIZE_MAX,
-                     "Stop after N tokens, reasoning included");
+                     "Stop after N tokens, reasoning included. Default: when the context is full");
   command.add_flag("--no-enforce", arguments.no_enforce,
                    "Let the model write anything: tools, schema and budget are then only asked for");
   add_off_switch(command, "--no-speculate", arguments.engine.speculate, "Do not draft tokens from repeated text");

@@ -18,6 +18,20 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
+constexpr const char* kOverview = R"(Examples:
+  tetrad run smollm2-135m "Why is the sky blue?"
+  tetrad serve gpt-oss-20b
+  tetrad run --help
+
+Environment:
+  HF_HOME, HF_HUB_CACHE       Where downloads are kept
+  HF_TOKEN                    The access token for a gated model
+  HF_ENDPOINT, HF_HUB_OFFLINE Another Hub; no network at all
+  TETRAD_AUTO_GPU=1           Lets --device auto take a GPU
+  TETRAD_ISA                  Forces the CPU's kernels, such as avx2
+
+The exit status is 0, 1 after a failure, or 2 for wrong usage.)";
+
 // A container's first process ignores every signal for which it has no handler. Some commands then set their own.
 void let_signals_end_the_process() {
   if (getpid() != 1) return;
@@ -36,7 +50,7 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "tetrad " TETRAD_VERSION);
     app_.require_subcommand(0, 1);
-    app_.footer("Try: tetrad run smollm2-135m \"Why is the sky blue?\"");
+    app_.footer(kOverview);
     add_verbose(app_);
     add_run();
     add_serve();
@@ -52,7 +66,13 @@ class CommandLine {
 
   int execute(int argc, char** argv) {
     try {
-      app_.parse(argc, argv);
+      // CLI11 takes them last first. `help run` stands for `run --help`.
+      std::vector<std::string> words(std::reverse_iterator(argv + argc), std::reverse_iterator(argv + 1));
+      if (!words.empty() && words.back() == "help") {
+        words.pop_back();
+        words.insert(words.begin(), "--help");
+      }
+      app_.parse(words);
       if (app_.get_subcommands().empty()) {
         std::fputs(app_.help().c_str(), stderr);
         return kWrongUsage;
@@ -78,10 +98,10 @@ class CommandLine {
         "Log what was loaded, which kernels run and where the time went");
   }
 
-  CLI::App& add_command(const std::string& name, const std::string& help, const std::string& example,
+  CLI::App& add_command(const std::string& name, const std::string& help, const std::vector<std::string>& examples,
                         std::function<void()> action) {
     CLI::App& command = *app_.add_subcommand(name, help);
-    command.footer("Example: " + example)->callback(std::move(action));
+    command.footer(fmt::format("Examples:\n  {}", fmt::join(examples, "\n  ")))->callback(std::move(action));
     add_verbose(command);
     return command;
   }
@@ -108,11 +128,15 @@ class CommandLine {
 
   void add_run() {
     CLI::App& command = add_command("run", "Answer a prompt, or chat",
-                                    "tetrad run gpt-oss-20b \"Why is the sky blue?\"", [&] { on_ranks(run, run_); });
+                                    {R"(tetrad run gpt-oss-20b "Why is the sky blue?" --effort low)",
+                                     "tetrad run ~/models/gpt-oss-20b-mxfp4.gguf --memory 8G",
+                                     R"(tetrad run gpt-oss-20b "Tides at Norwick?" --tools tools.json --json)",
+                                     "tetrad run seed-oss-36b --thinking-budget 512 < question.txt"},
+                                    [&] { on_ranks(run, run_); });
     add_model(command, run_.model)->required();
-    CLI::Option* prompt =
-        add_text(command, "PROMPT", run_.prompt, "Default: the standard input, or a chat if that is a terminal")
-            ->type_name("");
+    CLI::Option* prompt = add_text(command, "PROMPT", run_.prompt,
+                                   "The question. Default: the standard input, or a chat if that is a terminal")
+                              ->type_name("");
     command.add_flag("--chat", run_.chat, "Chat although the standard input is no terminal, as under mpirun")
         ->excludes(prompt);
     CLI::Option* raw = command.add_flag("--raw", run_.raw,
@@ -135,15 +159,19 @@ class CommandLine {
   }
 
   void add_serve() {
-    CLI::App& command = add_command("serve", "Answer OpenAI, Anthropic, Ollama and Triton clients over HTTP",
-                                    "tetrad serve gpt-oss-20b --port 8080", [&] { on_ranks(serve, serve_); });
+    CLI::App& command =
+        add_command("serve", "Answer OpenAI, Anthropic, Ollama and Triton clients over HTTP",
+                    {"tetrad serve gpt-oss-20b", "tetrad serve gpt-oss-20b --host 0.0.0.0 --api-key SECRET",
+                     "tetrad serve gpt-oss-20b --idle-unload 600 --cache-dir ~/.cache/tetrad"},
+                    [&] { on_ranks(serve, serve_); });
     server::ServerOptions& options = serve_.server;
     const auto add_list = [&](const char* flag, std::vector<std::string>& target, const char* type, const char* help) {
       command.add_option(flag, target, help)->type_name(type)->delimiter(',')->allow_extra_args(false);
     };
     add_model(command, serve_.model)->required();
     command.add_option("--host", options.host, "The address to listen on. Default: 127.0.0.1")->type_name("ADDRESS");
-    add_number<uint16_t>(command, "--port", options.port, 0, UINT16_MAX, "Default: 8080; 0 takes any free one");
+    add_number<uint16_t>(command, "--port", options.port, 0, UINT16_MAX,
+                         "The port to listen on; 0 takes any free one. Default: 8080");
     add_list("--api-key", options.api_keys, "KEY", "A key that clients must send. May be repeated");
     command.add_flag("--no-auth", options.no_auth, "Listen beyond this machine without a key");
     add_list("--allow-host", options.allowed_hosts, "NAME", "A host name that clients may use. May be repeated");
@@ -180,7 +208,9 @@ class CommandLine {
   void add_batch() {
     CLI::App& command =
         add_command("batch", "Answer a file of requests or prompts, and resume where a run stopped",
-                    "tetrad batch gpt-oss-20b in.jsonl --out out.jsonl", [&] { on_ranks(batch, batch_); });
+                    {"tetrad batch gpt-oss-20b in.jsonl --out out.jsonl",
+                     "tetrad batch gpt-oss-20b prompts.txt --out out.jsonl --max-tokens 500 --retry-failed"},
+                    [&] { on_ranks(batch, batch_); });
     add_model(command, batch_.model)->required();
     command.add_option("IN", batch_.input, "OpenAI's batch lines, prompts as JSON lines, or a prompt on each line")
         ->required()
@@ -200,35 +230,39 @@ class CommandLine {
   }
 
   void add_models() {
-    CLI::App& command = add_command("pull", "Download a model into the Hugging Face cache", "tetrad pull gpt-oss-20b",
-                                    [&] { pull(pull_); });
+    CLI::App& command =
+        add_command("pull", "Download a model into the Hugging Face cache",
+                    {"tetrad pull gpt-oss-20b", "tetrad pull unsloth/gpt-oss-20b-GGUF:Q4_K_M"}, [&] { pull(pull_); });
     command.add_option("MODEL", pull_.model, fmt::format("A Hub name, or one of {}", fmt::join(short_names(), ", ")))
         ->required()
         ->type_name("");
     command.add_flag("--if-missing", pull_.if_missing, "Keep a copy that is here as it is, and ask the Hub nothing");
-    add_command("list", "Show the models on this machine", "tetrad list", list);
-    add_command("devices", "Show the processor and the GPUs, and what --device auto takes", "tetrad devices", devices);
+    add_command("list", "Show the models on this machine", {"tetrad list"}, list);
+    add_command("devices", "Show the processor and the GPUs, and what --device auto takes", {"tetrad devices"},
+                devices);
   }
 
   void add_plan() {
     CLI::App& command = add_command(
         "plan", "Show the memory that a model needs, what fits, and the speed to expect",
-        "tetrad plan gpt-oss-20b --memory 8G", [&] {
+        {"tetrad plan gpt-oss-20b --memory 8G", "tetrad plan seed-oss-36b --quantize 4bit --parallel 8 --json"}, [&] {
           if (!is_launched()) return plan(plan_);
           on_ranks(plan, plan_, [&](const EngineOptions& options) { return open_model_headers(plan_.model, options); });
         });
     add_model(command, plan_.model)->required();
     add_number<size_t>(command, "--parallel", plan_.parallel, 1, 1024,
                        "Plan for `serve` with this many answers at once. Default: for `run`");
-    add_number<size_t>(command, "--kv-tokens", plan_.engine.kv_tokens, 1, size_t{1} << 32, "As for `serve`");
+    add_number<size_t>(command, "--kv-tokens", plan_.engine.kv_tokens, 1, size_t{1} << 32,
+                       "The KV cache of all requests together, as for `serve`");
     command.add_flag("--json", plan_.json, "Print one JSON object");
     add_engine_options(command, plan_.engine);
     add_rank_options(command, plan_.engine.parallel);
   }
 
   void add_bench() {
-    CLI::App& command =
-        add_command("bench", "Measure prefill and decode speed", "tetrad bench --synthetic gpt-oss-20b", [&] {
+    CLI::App& command = add_command(
+        "bench", "Measure prefill and decode speed",
+        {"tetrad bench --synthetic gpt-oss-20b", "tetrad bench smollm2-135m --depth 4096 --batch 8 --profile"}, [&] {
           if (bench_.model.empty() && bench_.synthetic.empty()) throw CLI::RequiredError("MODEL or --synthetic");
           on_ranks(bench, bench_, [&](const EngineOptions& options) { return bench_.open(options); });
         });
@@ -252,9 +286,10 @@ class CommandLine {
   }
 
   void add_eval() {
-    CLI::App& command =
-        add_command("eval", "Measure how far a model is from a baseline, or its accuracy on multiple choice",
-                    "tetrad eval smollm2-135m --quantize 4bit", [&] { eval(eval_); });
+    CLI::App& command = add_command(
+        "eval", "Measure how far a model is from a baseline, or its accuracy on multiple choice",
+        {"tetrad eval smollm2-135m --quantize 4bit", "tetrad eval gpt-oss-20b --choices questions.csv --limit 200"},
+        [&] { eval(eval_); });
     add_model(command, eval_.model)->required();
     add_text(command, "--against", eval_.against, "The baseline's checkpoint. Default: the same")->type_name("MODEL");
     one_of(add_text(command, "--against-device", eval_.against_device, "The baseline's device. Default: the same"),
@@ -286,15 +321,16 @@ class CommandLine {
                        "The most tokens of each answer to compare. Default: 128")
         ->excludes(choices);
     add_number(command, "--temperature", eval_.sampling.temperature, 0.0, 100.0,
-               "Default: 1 for the baseline's answers, and the model's own for reasoning about a question");
-    add_number(command, "--seed", eval_.sampling.seed, uint64_t{0}, UINT64_MAX, "Default: 0");
+               "How freely it writes. Default: 1 for the baseline's answers, and the model's own for a question");
+    add_number(command, "--seed", eval_.sampling.seed, uint64_t{0}, UINT64_MAX,
+               "The same seed gives the same answers. Default: 0");
     add_number<size_t>(command, "--parallel", eval_.parallel, 1, 1024, "The most rows at once. Default: 16");
     add_engine_options(command, eval_.engine);
   }
 
   void add_logits() {
     CLI::App& command = add_command("logits", "Write a model's logits for given tokens",
-                                    "tetrad logits MODEL --tokens ids.json --prefill 100 --out logits.npy",
+                                    {"tetrad logits smollm2-135m --tokens ids.json --prefill 100 --out logits.npy"},
                                     [&] { on_ranks(logits, logits_); });
     add_model(command, logits_.model)->required();
     command.add_option("--tokens", logits_.tokens, "A JSON array of token ids")->required()->type_name("FILE");
@@ -309,21 +345,23 @@ class CommandLine {
 
   void add_tokenize() {
     CLI::App& command = add_command("tokenize", "Turn the standard input into a JSON array of token ids",
-                                    "echo Hello | tetrad tokenize gpt-oss-20b", [&] { tokenize(tokenize_); });
+                                    {"echo Hello | tetrad tokenize gpt-oss-20b"}, [&] { tokenize(tokenize_); });
     add_model(command, tokenize_.model)->required();
     command.add_flag("--raw", tokenize_.raw,
                      "Read it as `run --raw` does: spellings of control tokens become those tokens");
   }
 
   void add_render_and_parse() {
-    CLI::App& rendering = add_command("render", "Turn a Chat Completions request on the standard input into its prompt",
-                                      "tetrad render --format harmony < request.json", [&] { render(render_); });
+    CLI::App& rendering =
+        add_command("render", "Turn a Chat Completions request on the standard input into its prompt",
+                    {R"(echo '{"messages": [{"role": "user", "content": "Hi"}]}' | tetrad render --format harmony)"},
+                    [&] { render(render_); });
     one_of(rendering.add_option("--format", render_.format, "The chat format"), format_names())->required();
     add_text(rendering, "--model", render_.model, "Follow this model's kind of ChatML. Default: Qwen3's")
         ->type_name("MODEL");
     CLI::App& parsing =
         add_command("parse", "Turn a model's raw output on the standard input into reasoning, content and calls",
-                    "tetrad parse --format harmony --tools tools.json < output.txt", [&] { parse(parse_); });
+                    {"tetrad parse --format harmony --tools tools.json < output.txt"}, [&] { parse(parse_); });
     one_of(parsing.add_option("--format", parse_.format, "The chat format"), format_names())->required();
     add_text(parsing, "--tools", parse_.tools, "The request's tools, for repairing names and typing parameters")
         ->type_name("FILE");
@@ -351,6 +389,7 @@ int main(int argc, char** argv) {
   tetrad::spare_address_space();
   // Mesa's layer for ordering GPUs prints errors where there is no desktop, and tetrad orders them itself.
   setenv("NODEVICE_SELECT", "1", 0);
+  std::signal(SIGXFSZ, SIG_IGN);  // `ulimit -f` then fails a write as a full disk does
   tetrad::cli::let_signals_end_the_process();
   try {
     return tetrad::cli::CommandLine().execute(argc, argv);

@@ -26,7 +26,7 @@ def pinned(name):
 
 def commands():
     """Each command, argument and flag, with whether it takes a value or is required, and each of its choices."""
-    overview = tetrad("--help").stdout
+    overview = tetrad("--help").stdout.partition("Examples:")[0]
     if "\nOPTIONS:" in overview:
         pytest.skip("CLI11 lays its help out in another way from version 2.5 on")
     for command in re.findall(r"^  ([a-z]+) ", overview, re.MULTILINE):
