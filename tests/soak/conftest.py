@@ -1,0 +1,1 @@
+from serving_fixtures import model, served  # noqa: F401
