@@ -41,6 +41,7 @@ export TETRAD_BINARY := $(abspath $(BUILD))/tetrad
 
 .PHONY: all run test test-all test-sanitizers test-processors lint format clean unit-tests python gpu-check gpu-kit
 .PHONY: install bindings wheel triton triton-setup test-packages ray ray-setup test-ray test-containers test-macos needs-linux
+.PHONY: dist fuzz soak
 .NOTPARALLEL:
 
 all:
@@ -53,6 +54,13 @@ needs-linux:
 
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+# Without MPI, whose library has to be the cluster's own.
+dist: needs-linux
+	@tools/install-packages.sh build dist
+	@$(call configure,build-dist,$(if $(ALL),all,here),-DTETRAD_MPI=OFF -DTETRAD_RELOCATABLE=ON -DCMAKE_INSTALL_LIBDIR=lib)
+	@cmake --build build-dist --target tetrad tetrad_shared
+	@tools/make-dist.sh build-dist
 
 run: all
 	@if [ -t 0 ]; then $(BUILD)/tetrad run "$(MODEL)" $(ARGS); \
@@ -113,8 +121,8 @@ else
 test-all: test test-packages test-ray test-containers test-sanitizers test-processors test-macos
 endif
 
-# Installs the Python package as users do, which compiles it again, and runs it in Triton.
-test-packages: needs-linux bindings triton-setup
+# Installs the archive and the Python package as users do, which compiles them again, and runs the package in Triton.
+test-packages: needs-linux bindings triton-setup dist
 	"$(VENV)/bin/pytest" tests/packages
 	tools/isolated.sh TETRAD_BINARY="$(TETRAD_BINARY)" TRITON_PYTHON="$(TRITON)/bin/python" "$(VENV)/bin/pytest" tests/triton
 
@@ -137,6 +145,16 @@ test-sanitizers: python
 	$(MAKE) unit-tests BUILD=build-thread CMAKE_FLAGS="-DTETRAD_SANITIZE=thread -DTETRAD_CUDA=OFF -DTETRAD_WEBGPU=OFF"
 	$(FIXED_ADDRESSES) build-thread/tetrad_tests --gtest_brief=1
 	TETRAD_BINARY=$(CURDIR)/build-thread/tetrad $(FIXED_ADDRESSES) "$(VENV)/bin/pytest" -m "not heavy" -k "test_server or test_c_api"
+
+fuzz: needs-linux unit-tests python
+	@tools/install-packages.sh fuzz
+	@cmake -S . -B build-fuzz -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=$$(command -v clang++-22 || echo clang++) \
+	  -DTETRAD_FUZZ=ON -DTETRAD_SANITIZE=address,undefined -DTETRAD_DOWNLOADS=OFF
+	@cmake --build build-fuzz --target tetrad_fuzz
+	"$(VENV)/bin/python" tests/fuzz/run.py build-fuzz $(FUZZ_FLAGS)
+
+soak: needs-linux all python
+	"$(VENV)/bin/pytest" -s tests/soak
 
 # The same binary on an emulated x86-64 processor that has no AVX, and the ops on emulated Arm ones.
 test-processors: needs-linux unit-tests
@@ -182,4 +200,4 @@ format: python
 	"$(VENV)/bin/ruff" format .
 
 clean:
-	rm -rf build build-address build-thread build-arm build-macos build-gpu build-wheel dist
+	rm -rf build build-address build-thread build-arm build-macos build-gpu build-wheel build-dist build-fuzz dist

@@ -12,6 +12,7 @@ unit_tests="ccache libgtest-dev libgmock-dev libboost-context-dev"
 browser=$(! grep -qsx ID=debian /etc/os-release || echo chromium)
 # Version 22 leaves system headers unchecked, and so takes little more than half the time.
 tidy=$(grep -qsx ID=debian /etc/os-release && echo clang-tidy-22 || echo clang-tidy)
+clang=$(grep -qsx ID=debian /etc/os-release && echo clang-22 libclang-rt-22-dev llvm-22 || echo clang libclang-rt-dev llvm)
 packages=""
 for group in "$@"; do
   case $group in
@@ -24,6 +25,8 @@ for group in "$@"; do
     vulkan) packages="$packages mesa-vulkan-drivers" ;;
     mpi) command -v mpicxx >/dev/null || packages="$packages libopenmpi-dev openmpi-bin" ;;
     lint) packages="$packages clang-format $tidy" ;;
+    dist) packages="$packages patchelf" ;;
+    fuzz) packages="$packages $clang" ;;
     emulate) packages="$packages qemu-user g++-aarch64-linux-gnu" ;;
     macos) packages="$packages llvm lld" ;;
     *) echo "$0: there is no group $group" >&2 && exit 2 ;;

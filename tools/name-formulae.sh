@@ -14,7 +14,7 @@ for group in "$@"; do
     vulkan) ;;
     mpi) command -v mpicxx >/dev/null || formulae="$formulae open-mpi" ;;
     lint) formulae="$formulae clang-format llvm" ;;
-    cuda | emulate | macos) echo "$0: the group $group needs Linux" >&2 && exit 1 ;;
+    cuda | dist | fuzz | emulate | macos) echo "$0: the group $group needs Linux" >&2 && exit 1 ;;
     *) echo "$0: there is no group $group" >&2 && exit 2 ;;
   esac
 done

@@ -12,6 +12,7 @@ import checkpoints
 import numpy as np
 import onnx
 import pytest
+import vocabularies
 from command import logits, tetrad
 from layouts import PREFILL, REFERENCE, TOKENS, TOLERANCE, assert_runs_as, run_refusal, small
 from onnx import TensorProto, helper, numpy_helper
@@ -48,19 +49,22 @@ def model_of(export):
     return dataclasses.replace(model, config=model.config | {"rope_scaling": yarn})
 
 
+def export_model(root, model, precision, provider, *options):
+    source = checkpoints.write_folder(root / "source", model)
+    architecture = CLASSES[model.config["model_type"]] + "ForCausalLM"
+    extra = {"architectures": [architecture], "eos_token_id": vocabularies.TRAINED_TOKENS + 2}
+    (source / "config.json").write_text(json.dumps(model.config | extra))
+    (source / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
+    arguments = ("", str(source), str(root / "onnx"), precision, provider, str(root / "cache"))
+    builder.create_model(*arguments, **builder.parse_extra_options(*arguments, ["hf_token=false", *options]))
+    return root / "onnx"
+
+
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     @functools.cache
     def make(export):
-        model, (_, precision, provider, *options) = model_of(export), (EXPORTS | REFUSED)[export]
-        root = tmp_path_factory.mktemp("onnx")
-        source = checkpoints.write_folder(root / "source", model)
-        extra = {"architectures": [CLASSES[model.config["model_type"]] + "ForCausalLM"], "eos_token_id": 1502}
-        (source / "config.json").write_text(json.dumps(model.config | extra))
-        (source / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
-        arguments = ("", str(source), str(root / "onnx"), precision, provider, str(root / "cache"))
-        builder.create_model(*arguments, **builder.parse_extra_options(*arguments, ["hf_token=false", *options]))
-        return root / "onnx"
+        return export_model(tmp_path_factory.mktemp("onnx"), model_of(export), *(EXPORTS | REFUSED)[export][1:])
 
     return make
 

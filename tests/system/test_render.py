@@ -124,12 +124,16 @@ OWN = {
 }
 
 
-def render(name, request, *flags):
+def with_text_results(request):
     request = copy.deepcopy(request)
     for message in request["messages"]:
         if isinstance(message.get("content"), int):
             message["content"] = str(message["content"])
-    return tetrad("render", "--format", name, *flags, stdin=json.dumps(request)).stdout
+    return request
+
+
+def render(name, request, *flags):
+    return tetrad("render", "--format", name, *flags, stdin=json.dumps(with_text_results(request))).stdout
 
 
 def by_template(template, request):

@@ -6,6 +6,7 @@ import random
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+TRAINED_TOKENS = 1500
 CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 LEAD, SPACE = r"[^\r\n\p{L}\p{N}]?", r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -67,7 +68,9 @@ def trained_json(rules):
     # Trained without the rules, merges cross the cuts that they make, so a wrong cut shows in the tokens.
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(vocab_size=1500, initial_alphabet=byte_level.alphabet(), show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=TRAINED_TOKENS, initial_alphabet=byte_level.alphabet(), show_progress=False
+    )
     corpus = [awkward_text(seed, 3).replace("<", "") for seed in range(20000)] + WORDS * 2000
     tokenizer.train_from_iterator(corpus, trainer)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([first, byte_level])

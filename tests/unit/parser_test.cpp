@@ -6,31 +6,11 @@
 #include "chat/output_reader.h"
 #include "chat/request.h"
 #include "grammar/schema.h"
+#include "parse_in_pieces.h"
 #include "support.h"
 
 namespace tetrad {
 namespace {
-
-Message parse_in_pieces(const ChatFormat& format, const Conversation& conversation, std::string_view output,
-                        size_t size) {
-  Message message;
-  const auto end = format.reasoning_end();
-  const auto parser = format.make_parser(conversation, {.inside_reasoning = end && contains(output, end->spelling)},
-                                         [&](const Event& event) { append(event, message); });
-  SpellingReader reader(format.markers(), format.stops(), *parser);
-  Utf8Stream characters;
-  for (size_t at = 0; at < output.size(); at += size) reader.push(characters.push(output.substr(at, size)));
-  reader.push(characters.finish());
-  reader.flush();
-  parser->finish();
-  return message;
-}
-
-std::string describe(const Message& message) {
-  std::string text = message.reasoning + "|" + message.content;
-  for (const ToolCall& call : message.tool_calls) text += "|" + call.name + call.arguments;
-  return text;
-}
 
 void check_case(const Json& sample) {
   SCOPED_TRACE(sample["id"].string() + ": " + sample["output"].string());

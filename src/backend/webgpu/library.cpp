@@ -22,7 +22,7 @@ void* open_library() {
       fail("cannot open TETRAD_WEBGPU_LIBRARY: {}; give the path of wgpu-native {}", printable(dlerror()), kVersion);
     return library;
   }
-  for (const char* path : {TETRAD_WGPU_FOLDER "/" TETRAD_WGPU_NAME, TETRAD_WGPU_NAME}) {
+  for (const char* path : {TETRAD_WGPU_PATHS}) {
     if (void* library = dlopen(path, RTLD_NOW)) return library;
   }
   fail("WebGPU needs wgpu-native {}: {}; {}", kVersion, dlerror(), kHowToGetIt);

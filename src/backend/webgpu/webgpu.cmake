@@ -30,6 +30,10 @@ set_property(SOURCE ${webgpu_sources} APPEND PROPERTY COMPILE_OPTIONS -isystem${
 list(FILTER webgpu_sources EXCLUDE REGEX "/packing.cpp$")
 set_property(SOURCE ${webgpu_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 set_property(SOURCE ${folder}/kernels.cpp APPEND PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/webgpu)
-set_property(SOURCE ${folder}/library.cpp APPEND PROPERTY COMPILE_DEFINITIONS
-  TETRAD_WGPU_FOLDER="${TETRAD_WGPU}" TETRAD_WGPU_NAME="libwgpu_native${CMAKE_SHARED_LIBRARY_SUFFIX}")
+set(library libwgpu_native${CMAKE_SHARED_LIBRARY_SUFFIX})
+set(library_paths "\"${library}\"")
+if(NOT TETRAD_RELOCATABLE)
+  string(PREPEND library_paths "\"${TETRAD_WGPU}/${library}\",")
+endif()
+set_property(SOURCE ${folder}/library.cpp APPEND PROPERTY COMPILE_DEFINITIONS TETRAD_WGPU_PATHS=${library_paths})
 target_link_libraries(tetrad_backend PRIVATE ${CMAKE_DL_LIBS})

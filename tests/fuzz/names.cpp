@@ -1,0 +1,59 @@
+// Short texts: names of models and of their files, sizes, addresses, and Ollama's manifests.
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+
+#include "base/error.h"
+#include "base/sizes.h"
+#include "base/text.h"
+#include "checkpoint/hub/cache.h"
+#include "checkpoint/local/ollama.h"
+#include "checkpoint/model_names.h"
+#include "server/http/address.h"
+#include "target.h"
+
+namespace tetrad::fuzz {
+namespace {
+
+void read_name(const std::string& text) {
+  parse_size(text);
+  server::is_loopback(server::host_of(text));
+  server::path_of(text);
+  local::full_ollama_name(text);
+  known_model_within(text);
+  const std::optional<HubName> name = parse_hub_name(text);
+  require(!name || hub::is_repository_name(name->repository), "a repository's name is safe in a path", text);
+}
+
+// The first line selects among the files on the others.
+void read_listing(const std::string& text) {
+  std::istringstream lines(text);
+  std::string selector;
+  std::getline(lines, selector);
+  std::vector<std::string> files;
+  for (std::string line; std::getline(lines, line);) files.push_back(line);
+  std::ranges::sort(files);
+  const std::vector<Variant> variants = variants_among(files);
+  list_variants(select_variants(variants, selector));
+  for (const Variant& variant : variants) settings_files(variant, files);
+}
+
+}  // namespace
+
+Target names_target(const fs::path& fixtures) {
+  setenv("OLLAMA_MODELS", (fixtures / "ollama").c_str(), 1);
+  setenv("TETRAD_SYSTEM_ROOT", fixtures.c_str(), 1);
+  setenv("HOME", fixtures.c_str(), 1);
+  return [=](Input input) {
+    if (input.place == "name") return read_name(std::string(input.bytes));
+    if (input.place == "listing") return read_listing(std::string(input.bytes));
+    const ReplacedFile file(fixtures, input.place);
+    write_file(file.path(), input.bytes);
+    local::Search search;
+    local::add_ollama_copies(search);
+    if (search.copies.empty()) fail("Ollama has no model");
+  };
+}
+
+}  // namespace tetrad::fuzz

@@ -1,0 +1,63 @@
+// A schema is compiled, and its grammar is walked at random and then to its shortest ending.
+
+#include <random>
+
+#include "base/checksum.h"
+#include "base/text.h"
+#include "grammar/grammar.h"
+#include "target.h"
+
+namespace tetrad::fuzz {
+namespace {
+
+constexpr size_t kRandomSteps = 24;
+constexpr size_t kLongestEnding = 500;
+
+struct Words {
+  explicit Words(const fs::path& folder) : tokenizer(read_vocabulary(folder)) {}
+
+  Tokenizer tokenizer;
+  grammar::TokenIndex index{tokenizer, tokenizer.size(), {}};
+};
+
+void walk(grammar::Matcher matcher, const grammar::TokenIndex& index, std::mt19937 random) {
+  std::string text;
+  const auto take = [&](Token token) {
+    text += index.bytes(token);
+    require(matcher.accept(token), "a token that is offered is accepted", text);
+  };
+  grammar::Mask mask;
+  for (size_t step = 0; step < kRandomSteps; ++step) {
+    matcher.fill_mask(mask);
+    std::vector<Token> allowed;
+    for (Token token = 0; static_cast<size_t>(token) < index.size(); ++token) {
+      if (grammar::allows(mask, token)) allowed.push_back(token);
+    }
+    require(!allowed.empty() || matcher.is_complete(), "there is no dead end", text);
+    if (allowed.empty()) break;
+    // Random tokens alone would seldom leave the first string.
+    const auto ending = random() % 3 == 0 ? matcher.shortest_ending(kLongestEnding) : std::nullopt;
+    take(ending && !ending->empty() ? ending->front() : allowed[random() % allowed.size()]);
+  }
+  const auto ending = matcher.shortest_ending(kLongestEnding);
+  if (!ending) return;
+  for (const Token token : *ending) take(token);
+  require(matcher.is_complete() && !find_invalid_utf8(text) && Json::is_valid(text), "the output is JSON", text);
+}
+
+}  // namespace
+
+Target schema_target(const fs::path& fixtures) {
+  return [words = std::make_shared<const Words>(fixtures / "harmony")](Input input) {
+    const Json schema = Json::parse(input.bytes, "the schema");
+    const auto build = [&](grammar::Terms&, grammar::SchemaCompiler& compiler) {
+      const grammar::Term term = compiler.value(compiler.read(schema, input.place == "strict"), {schema});
+      compiler.require_possible(term, schema);
+      return term;
+    };
+    walk(grammar::Matcher(std::make_shared<grammar::Grammar>(words->index, build)), words->index,
+         std::mt19937(static_cast<uint32_t>(checksum(std::as_bytes(std::span(input.bytes))))));
+  };
+}
+
+}  // namespace tetrad::fuzz
