@@ -11,6 +11,8 @@
 
 namespace tetrad {
 
+constexpr std::string_view kZeroByte = {"\0", 1};
+
 struct Json::Node {
   Kind kind = Kind::null;
   uint32_t index = 0;  // in an array
@@ -145,6 +147,8 @@ static std::optional<std::string> without_lone_surrogates(std::string_view text)
 }
 
 Json Json::parse(std::string_view text, std::string origin) {
+  if (contains(text, kZeroByte))
+    fail("{} is not valid UTF-8 JSON (it has a zero byte); correct it or get a fresh copy", origin);
   auto document = std::make_shared<Document>(std::move(origin));
   const std::optional<std::string> mended = without_lone_surrogates(text);
   nlohmann::json::sax_parse(mended ? *mended : text, document.get());
@@ -154,7 +158,10 @@ Json Json::parse(std::string_view text, std::string origin) {
   return root;
 }
 
-bool Json::is_valid(std::string_view text) { return nlohmann::json::accept(text); }
+bool Json::is_valid(std::string_view text) {
+  // nlohmann skips a byte order mark and stops at a zero byte, but this text may be put inside other JSON.
+  return without_bom(text).size() == text.size() && !contains(text, kZeroByte) && nlohmann::json::accept(text);
+}
 
 Json Json::at(const Node* node) const {
   Json place;

@@ -14,7 +14,7 @@ void read_output(const ChatFormat& format, Conversation conversation, std::strin
   const std::string described = describe(whole);
   require(!find_invalid_utf8(described), "what is read is UTF-8", described);
   for (const ToolCall& call : whole.tool_calls)
-    require(Json::parse(call.arguments, "arguments").is_object(), "arguments are an object", described);
+    require(call.arguments.starts_with('{') && Json::is_valid(call.arguments), "arguments are an object", described);
   const std::string streamed = describe(parse_in_pieces(format, conversation, output, 1 + output.size() % 7));
   require(streamed == described, "a stream adds up to the whole", described + "\n" + streamed);
   conversation.messages = {{.role = Role::user, .content = "Hi"}, whole};

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,9 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 # Under the sanitizers, code takes up to thirty times as long.
 LIMITS = ["-timeout=30", "-malloc_limit_mb=512", "-rss_limit_mb=4096", "-len_control=0"]
+# Leaks are looked for once, at the end. Looking after each input would take a third of the time.
+LIMITS += ["-detect_leaks=0"]
+SANITIZERS = {"ASAN_OPTIONS": "malloc_context_size=6:quarantine_size_mb=64", "UBSAN_OPTIONS": "print_stacktrace=1"}
 # The quoted words of these sources are a target's dictionary.
 CHAT = ["src/chat", "src/grammar", "src/server/ask.cpp"]
 SOURCES = {
@@ -49,18 +53,16 @@ def write_words(target, folder):
 def fuzz(target, build, seconds):
     work = build / "fuzz"
     folder, seeds, kept = work / target, work / "seeds" / target, HERE / "findings" / target
-    for name in ("corpus", "tmp"):
-        (folder / name).mkdir(parents=True, exist_ok=True)
+    (folder / "corpus").mkdir(parents=True, exist_ok=True)
     write_words(target, folder)
     longest = max(seed.stat().st_size for seed in seeds.iterdir())
     flags = [f"-max_total_time={seconds}", f"-max_len={max(2 * longest, 4096)}", f"-dict={folder}/words.dict"]
     flags += [f"-artifact_prefix={folder}/", *LIMITS]
-    env = {"TETRAD_FUZZ_TARGET": target, "TETRAD_FUZZ_FIXTURES": work / "fixtures", "TMPDIR": folder / "tmp"}
-    env |= {"TETRAD_FUZZ_WORDS": folder / "words.json", "UBSAN_OPTIONS": "print_stacktrace=1"}
-    with (folder / "log").open("wb") as log:
+    env = {"TETRAD_FUZZ_TARGET": target, "TETRAD_FUZZ_FIXTURES": work / "fixtures"}
+    env |= {"TETRAD_FUZZ_WORDS": folder / "words.json", **SANITIZERS}
+    with (folder / "log").open("wb") as log, tempfile.TemporaryDirectory(dir="/dev/shm") as in_memory:
         command = [build / "tetrad_fuzz", *flags, folder / "corpus", seeds, *filter(Path.is_dir, [kept])]
-        status = subprocess.run(command, env=os.environ | env, stderr=log).returncode
-    shutil.rmtree(folder / "tmp")
+        status = subprocess.run(command, env=os.environ | env | {"TMPDIR": in_memory}, stderr=log).returncode
     if status == 0:
         runs, edges = re.findall(r"#(\d+)\s+DONE\s+cov: (\d+)", (folder / "log").read_text(errors="replace"))[-1]
         print(f"{target}: no finding in {int(runs):,} inputs, which took {int(edges):,} edges", flush=True)

@@ -62,6 +62,12 @@ TEST(Json, ErrorsNameTheDocumentAndThePath) {
   EXPECT_EQ(Json::parse("\"\\\"" + std::string(500, '[') + "\"", "f.json").string().size(), 501U);
 }
 
+TEST(Json, AZeroByteHidesNothingAfterIt) {
+  const std::string text("{}\0{}", 5);
+  EXPECT_THAT([&] { Json::parse(text, "f.json"); }, fails_with("zero byte"));
+  EXPECT_FALSE(Json::is_valid(text));
+}
+
 TEST(ThreadPool, RunsEachTaskOnceWithMoreThreadsThanCores) {
   ThreadPool pool(7);
   for (size_t tasks = 0; tasks < 600; ++tasks) {

@@ -8,8 +8,10 @@ namespace tetrad {
 inline Message parse_in_pieces(const ChatFormat& format, const Conversation& conversation, std::string_view output,
                                size_t size) {
   Message message;
+  std::string_view turn = output;
+  for (const Marker stop : format.stops()) turn = turn.substr(0, turn.find(stop.spelling));
   const auto end = format.reasoning_end();
-  const auto parser = format.make_parser(conversation, {.inside_reasoning = end && contains(output, end->spelling)},
+  const auto parser = format.make_parser(conversation, {.inside_reasoning = end && contains(turn, end->spelling)},
                                          [&](const Event& event) { append(event, message); });
   SpellingReader reader(format.markers(), format.stops(), *parser);
   Utf8Stream characters;
