@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/process.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
 #include "server/guard.h"
@@ -86,9 +87,18 @@ void Server::handle(const Request& request, Exchange& exchange) {
   const Places::Ticket room = json_values_.take(values_in(request.body));
   if (!room)
     return exchange.respond(refuse(request, 503, "the server holds too many large requests; try again shortly"));
+  ++running_;
   const Handled handled = dispatch(service_, request, exchange, authenticate(request, service_.options),
                                    cors_headers(request, service_.options));
   log_request(request, handled.status, fmt::format(" time={:.3f}s{}", stopwatch.seconds(), handled.summary));
+  end_request();
+}
+
+// Each of malloc's arenas would otherwise keep the most that it has ever held. That takes time, so it is done only when
+// no request is left, and once a second at most.
+void Server::end_request() {
+  if (const std::time_t now = std::time(nullptr); --running_ == 0 && last_tidied_.exchange(now) != now)
+    return_free_memory();
 }
 
 void Server::log_request(const Request& request, int status, std::string_view details) {

@@ -24,8 +24,11 @@ class Server final : private Handler {
   std::optional<Response> answer_early(const Request& head) const;
   Response logged(const Request& head, Response response);
   void log_request(const Request& request, int status, std::string_view details);
+  void end_request();
 
   Service& service_;
+  std::atomic<size_t> running_ = 0;  // requests
+  std::atomic<std::time_t> last_tidied_ = 0;
   Places json_values_{2 * Json::kMaxValues};  // of the requests that are being answered
   std::atomic<bool> ready_ = false;
   HttpServer http_;
