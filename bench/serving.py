@@ -41,6 +41,13 @@ class Rates:
 
 @contextlib.contextmanager
 def serving(command: list[str]) -> Iterator[str]:
+    with serving_process(command) as (url, _):
+        yield url
+
+
+@contextlib.contextmanager
+def serving_process(command: list[str]) -> Iterator[tuple[str, int]]:
+    """The server's address and its process id."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
@@ -52,7 +59,7 @@ def serving(command: list[str]) -> Iterator[str]:
                 if process.poll() is not None:
                     raise SystemExit(f"this command failed: {shlex.join(command)}")
                 time.sleep(0.05)
-            yield url
+            yield url, process.pid
         except SystemExit as failure:
             raise SystemExit(f"{command[0]}: {failure}") from None
         finally:
