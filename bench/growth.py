@@ -83,7 +83,7 @@ def measure(command: list[str], bodies: list[Body], answered: bool) -> tuple[flo
         Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
         before, start = status_mib(pid, "VmRSS"), time.perf_counter()
         if set(pool.map(lambda data: is_answered(url, data), requests)) != {answered}:
-            raise SystemExit("the sizes are for a model whose context holds 8192 tokens")
+            raise SystemExit("the sizes do not suit this model; they are chosen for SmolLM2's tokenizer")
         return time.perf_counter() - start, status_mib(pid, "VmHWM") - before
 
 
@@ -93,8 +93,8 @@ def main() -> None:
     parser.add_argument("--tetrad", default=TETRAD)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    command = [args.tetrad, "serve", args.model, "--context", "8192", "--queue", "1000"]
     for name, make, usual, answered in WORKLOADS:
+        command = [args.tetrad, "serve", args.model, "--queue", "1000", "--context", "8192" if answered else "1024"]
         rounds = [[measure(command, make(size), answered) for size in (usual, 10 * usual)] for _ in range(args.rounds)]
         (seconds, mib), (more_seconds, more_mib) = (
             [statistics.median(values) for values in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)
