@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "checkpoint/gguf_names.h"
+#include "checkpoint/variants.h"
 #include "model/rope.h"
 #include "support.h"
 
@@ -73,9 +74,11 @@ TEST(GgufName, KnowsTheSplitForm) {
   EXPECT_THAT(GgufName("d/m-00002-of-00002.GGUF").parts(),
               ElementsAre("d/m-00001-of-00002.GGUF", "d/m-00002-of-00002.GGUF"));
   EXPECT_THAT(GgufName("m-1-of-2.gguf").parts(), ElementsAre("m-1-of-2.gguf"));
-  EXPECT_THAT(gguf_models({"m-Q4_K_M.gguf", "m-F16.gguf", "README.md", "m-MXFP4-00002-of-00002.gguf",
-                           "m-MXFP4-00001-of-00002.gguf"}),
-              ElementsAre("m-MXFP4-00001-of-00002.gguf", "m-F16.gguf", "m-Q4_K_M.gguf"));
+  std::vector<std::string> paths;
+  for (const Variant& variant : variants_among(
+           {"README.md", "m-F16.gguf", "m-MXFP4-00001-of-00002.gguf", "m-MXFP4-00002-of-00002.gguf", "m-Q4_K_M.gguf"}))
+    paths.push_back(variant.path);
+  EXPECT_THAT(paths, ElementsAre("m-MXFP4-00001-of-00002.gguf", "m-F16.gguf", "m-Q4_K_M.gguf"));
 }
 
 TEST(Rope, GptOssDoesNotRoundItsRamp) {
