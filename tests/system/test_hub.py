@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -388,3 +389,16 @@ def test_pull_replaces_a_cached_file_that_has_been_damaged(hub, folder):
         file.write(bytes(4096))
     assert "download it again" in refusal("run", REPOSITORY, *ANSWER)
     assert contents(pull()) == contents(folder)
+
+
+def test_a_certificate_that_is_not_trusted_is_refused_with_the_way_to_trust_it(tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    made = ["-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate, "-subj", "/CN=127.0.0.1"]
+    subprocess.run(["openssl", "req", "-x509", *made], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    with context.wrap_socket(socket.create_server(("127.0.0.1", 0)), True) as server, ThreadPoolExecutor() as pool:
+        server.settimeout(60)
+        pool.submit(server.accept)
+        env = {"HF_ENDPOINT": f"https://127.0.0.1:{server.getsockname()[1]}", "HF_HUB_OFFLINE": "0", "no_proxy": "*"}
+        assert "set CURL_CA_BUNDLE" in refusal("pull", REPOSITORY, env=env)

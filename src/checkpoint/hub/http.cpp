@@ -112,6 +112,8 @@ HttpResponse send(const HttpRequest& request, const OnBody& on_body) {
     const std::string cause =
         fmt::format("cannot fetch {} ({})", request.url, detail[0] != '\0' ? detail.data() : curl_easy_strerror(code));
     constexpr std::string_view kFix = "check the network and HF_ENDPOINT, and try again";
+    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
+      fail("{}; set CURL_CA_BUNDLE to a file with your system's or your proxy's certificates", cause);
     const bool answered = request.answered_before || transfer.response.status != 0;
     if (may_pass(code) || (answered && is_out_of_reach(code))) throw TransientError(cause, kFix);
     fail("{}; {}", cause, kFix);
