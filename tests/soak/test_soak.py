@@ -14,8 +14,8 @@ MINUTES = float(os.environ.get("TETRAD_SOAK_MINUTES", 30))
 PERIODS = 6
 
 
-def resident_kib(pid):
-    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+def status_kib(pid, name):
+    return int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 def median_over(seconds, measure):
@@ -31,9 +31,13 @@ def test_memory_stays_level_and_no_request_fails(model):
     with Server(model, "--kv-tokens", 16384) as server:
         pid, resident = server.process.pid, []
         files = len(os.listdir(f"/proc/{pid}/fd"))
+        # The system may take back pages of the program's files at any time, which could hide a leak. So they are
+        # counted once, when a request has touched them.
+        server.chat(max_tokens=1)
+        code_kib = status_kib(pid, "RssFile")
         with traffic(server.port) as done:
             for _ in range(PERIODS):
-                resident.append(median_over(MINUTES * 60 / PERIODS, lambda: resident_kib(pid)))
+                resident.append(code_kib + median_over(MINUTES * 60 / PERIODS, lambda: status_kib(pid, "RssAnon")))
                 print(f"{resident[-1] / 1024:.1f} MiB resident after {dict(done)}", flush=True)
         server.wait_until_idle()
         statuses = dict(re.findall(r'status="(\d+)"\} (\d+)', server.request("/metrics").text))
