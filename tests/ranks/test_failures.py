@@ -89,10 +89,12 @@ def test_a_dead_rank_ends_the_job(degrees, rank, number, busy):
 
 
 def test_a_file_that_shrinks_under_another_rank_ends_the_job(tmp_path):
-    copy = shutil.copytree(model("gpt-oss"), tmp_path / "copy")
-    with SharedServer(copy, 1, 2) as server:
+    """Each rank has its own copy, as on two hosts. Rank 0 would notice a change to its own before the step."""
+    copies = [shutil.copytree(model("gpt-oss"), tmp_path / f"{rank}/copy") for rank in range(2)]
+    in_own_folder = ("sh", "-c", 'cd "$0/$OMPI_COMM_WORLD_RANK" && exec "$@"', tmp_path)
+    with SharedServer("./copy", 1, 2, launcher=in_own_folder) as server:
         server.killed = True
-        os.truncate(next(copy.glob("*.safetensors")), 100)
+        os.truncate(next(copies[1].glob("*.safetensors")), 100)
         with pytest.raises(ConnectionError):
             server.request("/v1/completions", ENDLESS | {"stream": False})
         assert server.process.wait(120) != 0
