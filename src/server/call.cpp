@@ -85,7 +85,7 @@ void Call::warn(const std::string& warning) {
 }
 
 void Call::leave_out(const Json& part, std::string_view type) {
-  // Finding a place takes a search, which a long list must not repeat for each of its elements.
+  // Later warnings are only counted, so a long list is spared their text.
   warn(warnings_ < kMaxWarningHeaders ? fmt::format("{} has the type {}, and is left out", part.where(), quote(type))
                                       : "");
 }

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import resource
 import select
 import signal
 import subprocess
@@ -26,6 +27,11 @@ def tetrad(*args, stdin=b"", env=None, status=0, timeout=300, launcher=(), **opt
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
     assert status is None or result.returncode == status, result.stderr
     return result
+
+
+def address_space(size_bytes):
+    """The options that start a process with no more than this."""
+    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (size_bytes, size_bytes))}
 
 
 def refusal(*args, status=1, **options):

@@ -2,13 +2,12 @@
 
 import json
 import os
-import resource
 import struct
 from pathlib import Path
 
 import pytest
 import vocabularies
-from command import refusal, tetrad
+from command import address_space, refusal, tetrad
 from mock_hub import REPOSITORY
 
 pytestmark = [pytest.mark.heavy, pytest.mark.linux]
@@ -20,7 +19,7 @@ GGUF_U8, GGUF_U32, GGUF_STRING, GGUF_ARRAY = 0, 4, 8, 9
 
 
 def caps(memory=1536 * MIB):
-    return {"timeout": 120, "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (memory, memory))}
+    return {"timeout": 120, **address_space(memory)}
 
 
 def refused(model, **options):

@@ -2,10 +2,9 @@
 
 import functools
 import json
-import resource
 
 import pytest
-from command import refusal, tetrad, tokenize
+from command import address_space, refusal, tetrad, tokenize
 from serving import HI, ScriptedServer, Server, answer
 
 pytestmark = [pytest.mark.heavy, pytest.mark.linux]
@@ -13,7 +12,7 @@ pytestmark = [pytest.mark.heavy, pytest.mark.linux]
 CHAT, COMPLETIONS, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"
 MIB = 1 << 20
 SECONDS = 60
-CAPPED = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (1536 * MIB, 1536 * MIB))}
+CAPPED = address_space(1536 * MIB)
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import resource
 
 import checkpoints
 import pytest
+from command import address_space
 from serving import HI, TOOL, ScriptedServer, Server, answer, call, wait_for
 
 pytestmark = [pytest.mark.heavy, pytest.mark.linux]
@@ -14,13 +15,9 @@ CHAT = "/v1/chat/completions"
 KIB, MIB = 1 << 10, 1 << 20
 
 
-def capped(mib):
-    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (mib * MIB, mib * MIB))}
-
-
 @pytest.fixture(scope="module")
 def server(model):
-    with Server(model, "--context", 1024, "--max-tokens", 1, **capped(1536)) as running:
+    with Server(model, "--context", 1024, "--max-tokens", 1, **address_space(1536 * MIB)) as running:
         yield running
 
 
@@ -40,7 +37,9 @@ def test_a_head(server):
 
 def test_the_biases_of_all_a_requests_answers(tmp_path):
     wide = checkpoints.random_model("qwen3", **checkpoints.sizes(64, 64, 1, 1), num_hidden_layers=1, vocab_size=8200)
-    with Server(checkpoints.write_folder(tmp_path / "wide", wide), "--max-tokens", 1, **capped(1536)) as server:
+    with Server(
+        checkpoints.write_folder(tmp_path / "wide", wide), "--max-tokens", 1, **address_space(1536 * MIB)
+    ) as server:
         server.chat(n=128, logit_bias=dict.fromkeys(range(8192), 1))
         assert "the limit is 1048576" in server.chat(n=128, logit_bias=dict.fromkeys(range(8193), 1), status=400).text
 
@@ -49,7 +48,7 @@ def test_the_json_values_of_all_requests(model):
     def body(values):
         return {"prompt": "a", "max_tokens": 1, "x": [0] * (values - 4)}
 
-    with ScriptedServer(model, "--context", 1024, **capped(2560)) as server:
+    with ScriptedServer(model, "--context", 1024, **address_space(2560 * MIB)) as server:
         held = [server.send("/v1/completions", body(4 * MIB)) for _ in range(2)]
         wait_for(lambda: server.metric("vllm:num_requests_waiting") + server.metric("vllm:num_requests_running") == 2)
         assert server.request("/v1/completions", body(5000), status=503).headers["Retry-After"]
@@ -60,7 +59,7 @@ def test_the_json_values_of_all_requests(model):
 
 
 def test_reasoning_is_restored_once_however_often_its_call_is_repeated(model):
-    with ScriptedServer(model, "--context", 8192, **capped(1536)) as server:
+    with ScriptedServer(model, "--context", 8192, **address_space(1536 * MIB)) as server:
         server.say(call(reasoning="A private plan."), answer("High."))
         (made,) = server.chat(tools=[TOOL]).json["choices"][0]["message"]["tool_calls"]
         turn = [
@@ -80,7 +79,10 @@ def test_connections(model):
         with contextlib.suppress(ConnectionResetError):
             return connection.recv(1000) != b""
 
-    with Server(model, "--parallel", 2, "--queue", 3, **capped(1536)) as server, contextlib.ExitStack() as stack:
+    with (
+        Server(model, "--parallel", 2, "--queue", 3, **address_space(1536 * MIB)) as server,
+        contextlib.ExitStack() as stack,
+    ):
         connections = [stack.enter_context(server.connect()) for _ in range(2 + 3 + 1024)]
         assert all(map(is_open, connections))
         assert is_open(stack.enter_context(server.connect()))
