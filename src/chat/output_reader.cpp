@@ -63,7 +63,8 @@ void TokenReader::finish() {
   parser_.finish();
 }
 
-Message parse_output(const ChatFormat& format, const Conversation& conversation, std::string_view output) {
+Message parse_output(const ChatFormat& format, const Conversation& conversation, std::string_view output,
+                     size_t piece_bytes) {
   std::string_view turn = output;
   for (const Marker stop : format.stops()) turn = turn.substr(0, turn.find(stop.spelling));
   const std::optional<Marker> end = format.reasoning_end();
@@ -73,7 +74,8 @@ Message parse_output(const ChatFormat& format, const Conversation& conversation,
                          [&](const Event& event) { append(event, message); });
   SpellingReader reader(format.markers(), format.stops(), *parser);
   Utf8Stream characters;
-  reader.push(characters.push(output));
+  for (size_t at = 0; at < output.size(); at += piece_bytes)
+    reader.push(characters.push(output.substr(at, piece_bytes)));
   reader.push(characters.finish());
   reader.flush();
   parser->finish();

@@ -48,7 +48,8 @@ class TokenReader {
   SpellingReader spellings_;
 };
 
-// Reads a whole output in which markers are spelled out.
-Message parse_output(const ChatFormat& format, const Conversation& conversation, std::string_view output);
+// Reads a whole output in which markers are spelled out, as if it came in pieces of this size.
+Message parse_output(const ChatFormat& format, const Conversation& conversation, std::string_view output,
+                     size_t piece_bytes = SIZE_MAX);
 
 }  // namespace tetrad

@@ -1,8 +1,9 @@
 // A model's output is read whole and in pieces, and then goes back into a prompt.
 
-#include "../unit/parse_in_pieces.h"
+#include "../unit/describe_message.h"
 #include "base/error.h"
 #include "chat/formats.h"
+#include "chat/output_reader.h"
 #include "chat/request.h"
 #include "target.h"
 
@@ -15,7 +16,7 @@ void read_output(const ChatFormat& format, Conversation conversation, std::strin
   require(!find_invalid_utf8(described), "what is read is UTF-8", described);
   for (const ToolCall& call : whole.tool_calls)
     require(call.arguments.starts_with('{') && Json::is_valid(call.arguments), "arguments are an object", described);
-  const std::string streamed = describe(parse_in_pieces(format, conversation, output, 1 + output.size() % 7));
+  const std::string streamed = describe(parse_output(format, conversation, output, 1 + output.size() % 7));
   require(streamed == described, "a stream adds up to the whole", described + "\n" + streamed);
   conversation.messages = {{.role = Role::user, .content = "Hi"}, whole};
   format.render(conversation);

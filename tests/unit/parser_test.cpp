@@ -5,8 +5,8 @@
 #include "chat/formats.h"
 #include "chat/output_reader.h"
 #include "chat/request.h"
+#include "describe_message.h"
 #include "grammar/schema.h"
-#include "parse_in_pieces.h"
 #include "support.h"
 
 namespace tetrad {
@@ -29,7 +29,7 @@ void check_case(const Json& sample) {
               grammar::canonical(calls[i]["arguments"]));
   }
   for (const size_t size : {1, 2, 3, 5, 8, 13})
-    EXPECT_EQ(describe(parse_in_pieces(*format, conversation, output, size)), describe(whole));
+    EXPECT_EQ(describe(parse_output(*format, conversation, output, size)), describe(whole));
 }
 
 std::vector<Json> read_cases(const std::string& name) {
@@ -128,7 +128,7 @@ TEST(Parser, RandomOutputIsNeverAnErrorAndReadsAlikeInAnyPieces) {
       }
       if (random() % 2 == 0) output += format->stops().front().spelling;
       const Message whole = parse_output(*format, conversation, output);
-      ASSERT_EQ(describe(parse_in_pieces(*format, conversation, output, 1 + random() % 3)), describe(whole)) << output;
+      ASSERT_EQ(describe(parse_output(*format, conversation, output, 1 + random() % 3)), describe(whole)) << output;
       for (const ToolCall& call : whole.tool_calls)
         ASSERT_TRUE(call.arguments.starts_with('{') && Json::is_valid(call.arguments)) << output;
       calls += whole.tool_calls.size();
