@@ -34,7 +34,7 @@ class GenerationError(TetradError):
 
 
 class DeviceError(GenerationError):
-    """The GPU has failed, for the rest of the process."""
+    """The GPU has failed, for the rest of the process, or a file of the weights has changed under this model."""
 
 
 class ClosedError(TetradError):

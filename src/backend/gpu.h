@@ -8,8 +8,8 @@
 
 namespace tetrad {
 
-// The device has failed, and nothing that it holds can be trusted. Its back end throws the same from then on, whenever
-// it is asked for a result. Calls that only enqueue work never throw it.
+// The device has failed, or the weights' files have changed, and nothing that it holds can be trusted. The same is
+// thrown from then on, whenever a result is asked for. A back end's calls that only enqueue work never throw it.
 class DeviceError : public Error {
  public:
   using Error::Error;

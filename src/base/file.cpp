@@ -79,7 +79,7 @@ void File::read(uint64_t offset, std::span<std::byte> out) const {
   }
   const uint64_t start = offset / kDirectBlockBytes * kDirectBlockBytes;
   while (!out.empty()) {
-    const ssize_t count = pread(fileno(stream_.get()), out.data(), out.size(), static_cast<off_t>(offset));
+    const ssize_t count = pread(descriptor(), out.data(), out.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail("cannot read {}: {}", path_.string(), last_error());
     if (count == 0) fail("{} became shorter while it was in use; restore it and start again", path_.string());

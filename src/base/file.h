@@ -61,6 +61,7 @@ class File {
 
   const fs::path& path() const { return path_; }
   uint64_t size_bytes() const { return size_bytes_; }
+  int descriptor() const { return fileno(stream_.get()); }
   void read(uint64_t offset, std::span<std::byte> out) const;
   std::string read_text(uint64_t offset, size_t size_bytes) const;
 

@@ -99,7 +99,7 @@ class Runner {
       engine_failures_ = 0;
       if (error.present()) warn(message);
     } else if (error["code"].string_or("") == "device_error") {
-      stop(fmt::format("the device failed: {}; run the same command to go on", error["message"].string()));
+      stop(fmt::format("the model failed: {}; run the same command to go on", error["message"].string()));
     } else {
       engine_failure_ = "the engine failed on " + message;
       warn(engine_failure_);

@@ -1,8 +1,11 @@
 #include "engine/file_watch.h"
 
+#include <cerrno>
+#include <system_error>
+
+#include "backend/gpu.h"
 #include "base/checksum.h"
 #include "base/disk.h"
-#include "base/error.h"
 
 namespace tetrad {
 namespace {
@@ -15,12 +18,12 @@ FileWatch::FileWatch(const std::vector<std::shared_ptr<const File>>& files) {
   for (const auto& file : files) files_.push_back({file});
 }
 
-std::optional<FileWatch::Stamp> FileWatch::stamp_of(const File& file) {
+FileWatch::Stamp FileWatch::stamp_of(const File& file) {
   struct stat status {};
-  if (stat(file.path().c_str(), &status) != 0) return std::nullopt;
+  if (fstat(file.descriptor(), &status) != 0)
+    fail("cannot read {}: {}", file.path().string(), std::generic_category().message(errno));
   const auto [modified, changed] = times_of(status);
-  return Stamp{{static_cast<uint64_t>(status.st_dev), status.st_ino},
-               {status.st_size, modified.tv_sec, modified.tv_nsec, changed.tv_sec, changed.tv_nsec}};
+  return {status.st_size, modified.tv_sec, modified.tv_nsec, changed.tv_sec, changed.tv_nsec};
 }
 
 void FileWatch::begin() {
@@ -31,9 +34,9 @@ void FileWatch::begin() {
 }
 
 bool FileWatch::has_changed(Watched& watched) {
-  const std::optional<Stamp> now = stamp_of(*watched.file);
-  if (!now || !watched.stamp || now->file != watched.stamp->file || now->state == watched.stamp->state) return false;
-  if (static_cast<uint64_t>(now->state[0]) != watched.file->size_bytes() ||
+  const Stamp now = stamp_of(*watched.file);
+  if (now == watched.stamp) return false;
+  if (static_cast<uint64_t>(now[0]) != watched.file->size_bytes() ||
       sampled_checksum(*watched.file, kSamples) != watched.samples_checksum)
     return true;
   watched.stamp = now;
@@ -43,9 +46,10 @@ bool FileWatch::has_changed(Watched& watched) {
 void FileWatch::check() {
   for (Watched& watched : files_) {
     watched.changed = watched.changed || has_changed(watched);
-    if (watched.changed)
-      fail("{} was overwritten or cut short while it was in use; restore it and start again",
-           watched.file->path().string());
+    if (watched.changed) {
+      throw DeviceError(fmt::format("{} was overwritten or cut short while it was in use; restore it and start again",
+                                    watched.file->path().string()));
+    }
   }
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 #include <vector>
 
 #include "base/file.h"
@@ -17,22 +16,19 @@ class FileWatch {
 
   // Notes the files as they are now.
   void begin();
-  // Throws once a file has changed, and from then on, since what was read meanwhile may still be held.
+  // Throws DeviceError once a file has changed, and from then on, since what was read meanwhile may still be held.
   void check();
 
  private:
-  struct Stamp {
-    std::array<uint64_t, 2> file;  // its device and inode
-    std::array<int64_t, 5> state;  // its size and times
-  };
+  using Stamp = std::array<int64_t, 5>;  // a file's size and times
   struct Watched {
     std::shared_ptr<const File> file;
-    std::optional<Stamp> stamp;
+    Stamp stamp{};
     uint64_t samples_checksum = 0;
     bool changed = false;
   };
 
-  static std::optional<Stamp> stamp_of(const File& file);
+  static Stamp stamp_of(const File& file);
   static bool has_changed(Watched& watched);
 
   std::vector<Watched> files_;

@@ -15,7 +15,7 @@ ApiError ApiError::of(const std::exception& error) {
 }
 
 ApiError ApiError::after_device_failure(const std::string& cause) {
-  return {503, fmt::format("the device has failed, so the server must be started again: {}", cause), "device_error"};
+  return {503, fmt::format("the model has failed, and must be started again: {}", cause), "device_error"};
 }
 
 ApiError ApiError::overflow(size_t prompt_tokens, size_t context) {

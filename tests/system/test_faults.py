@@ -137,9 +137,10 @@ def test_weights_that_are_touched_replaced_or_deleted_go_on_working(running, riv
     assert complete(server, cache_salt="deleted") == expected
 
 
-@pytest.mark.parametrize("fault", ["cut short", "overwritten"])
-def test_weights_that_are_written_to_give_no_answer_until_they_are_loaded_again(running, rivals, fault):
-    server, weights, expected = running
+@pytest.mark.parametrize("fault", ["cut short", "overwritten", "moved and overwritten"])
+def test_weights_that_are_written_to_give_no_answer_and_turn_health_red(running, rivals, fault):
+    server, named, _ = running
+    weights = named.rename(named.with_name("moved")) if "moved" in fault else named
     before = weights.stat()
     if fault == "cut short":
         os.truncate(weights, before.st_size // 2)
@@ -147,12 +148,11 @@ def test_weights_that_are_written_to_give_no_answer_until_they_are_loaded_again(
         shutil.copyfile(rivals[1], weights)
         os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
     message = complete(server, status=500)
-    assert message == f"{weights} was overwritten or cut short while it was in use; restore it and start again"
-    shutil.copyfile(rivals[0] / weights.name, weights)
-    assert complete(server, status=500) == message
+    assert message == f"{named} was overwritten or cut short while it was in use; restore it and start again"
+    shutil.copyfile(rivals[0] / named.name, weights)
+    assert complete(server, status=503).endswith(message)
+    server.request("/health", status=503)
     server.wait_until_idle()
-    server.request("/api/generate", {"keep_alive": 0})
-    assert complete(server) == expected
 
 
 def test_weights_that_are_cut_short_under_an_answer_end_it(running):
