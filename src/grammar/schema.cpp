@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "grammar/overlap.h"
 
 namespace tetrad::grammar {
 namespace {
@@ -16,16 +17,6 @@ namespace {
 constexpr size_t kMaxSteps = 2'000'000;
 constexpr size_t kBytesPerStep = 32;
 constexpr size_t kTypeNames = 7;
-
-// The steps in reading the keywords that can be long, and that are read whole at each use of their schema.
-size_t steps_to_read(const Shape& shape) {
-  size_t size_bytes = 0;
-  for (const char* keyword : {"enum", "const", "required", "not", "$ref", "pattern", "propertyNames",
-                              "patternProperties", "dependencies", "dependentRequired", "dependentSchemas"}) {
-    for (const Json& value : shape.all(keyword)) size_bytes += value.dump().size();
-  }
-  return size_bytes / kBytesPerStep;
-}
 
 // 0 for a name that is none of JSON Schema's.
 unsigned types_named(const Json& name) {
@@ -213,10 +204,19 @@ void SchemaReader::spend(size_t steps) {
   }
 }
 
+void SchemaReader::spend_on_reading(const Shape& shape) {
+  size_t size_bytes = 0;
+  for (const char* keyword : {"enum", "const", "required", "not", "$ref", "pattern", "propertyNames",
+                              "patternProperties", "dependencies", "dependentRequired", "dependentSchemas"}) {
+    for (const Json& value : shape.all(keyword)) size_bytes += value.dump().size();
+  }
+  spend(size_bytes / kBytesPerStep);
+}
+
 std::vector<Shape> SchemaReader::shapes(const Schema& schema) {
   std::vector<Shape> shapes = {{}};
   for (const Json& part : schema) shapes = combine(shapes, shapes_of(part, 0), part);
-  for (const Shape& shape : shapes) spend(steps_to_read(shape));
+  for (const Shape& shape : shapes) spend_on_reading(shape);
   return shapes;
 }
 
@@ -245,7 +245,7 @@ std::vector<Shape> SchemaReader::shapes_of(const Json& schema, size_t depth) {
   }
   if (schema.kind() == Json::Kind::boolean) return std::vector<Shape>(schema.boolean() ? 1 : 0);
   if (!schema.is_object()) schema.reject("a JSON Schema: an object, true or false");
-  spend(steps_to_read({{schema}}));
+  spend_on_reading({{schema}});
   if (schema["not"].present() && (schema["not"].dump() == "{}" || schema["not"].dump() == "true")) return {};
   for (const char* keyword : {"not", "if", "$dynamicRef", "$recursiveRef"}) {
     if (schema[keyword].present()) relax(schema[keyword]);
@@ -269,51 +269,18 @@ std::vector<Shape> SchemaReader::shapes_of(const Json& schema, size_t depth) {
   }
   for (const Json& branches : {schema["anyOf"], schema["oneOf"]}) {
     if (!branches.present()) continue;
-    const bool exclusive = branches.identity() == schema["oneOf"].identity();
+    std::vector<std::vector<Shape>> by_branch;
     std::vector<Shape> all;
-    std::vector<Shape> unlisted;
-    std::set<std::string> listed;  // spares a long list of constants the comparison of each with each
-    bool overlapping = false;
     for (const Json& branch : branches.items()) {
-      const std::vector<Shape> own = combine(shapes, shapes_of(branch, depth + 1), branch);
-      for (size_t i = 0; exclusive && !overlapping && i < own.size(); ++i) {
-        spend(steps_to_read(own[i]));
-        const std::optional<std::vector<Json>> values = own[i].listed_values();
-        const bool all_new = values && std::ranges::all_of(*values, [&](const Json& value) {
-                               return listed.insert(canonical(value)).second;
-                             });
-        overlapping = !std::ranges::all_of(all_new ? unlisted : all,
-                                           [&](const Shape& earlier) { return disjoint(earlier, own[i]); });
-        if (!all_new) unlisted.push_back(own[i]);
-      }
+      const std::vector<Shape>& own = by_branch.emplace_back(combine(shapes, shapes_of(branch, depth + 1), branch));
       all.insert(all.end(), own.begin(), own.end());
       check_alternatives(all, branches);
     }
-    if (overlapping) relax(branches, "has branches that may overlap, so that exactly one of them holds is not known");
+    if (branches.identity() == schema["oneOf"].identity() && may_overlap(*this, by_branch))
+      relax(branches, "has branches that may overlap, so that exactly one of them holds is not known");
     shapes = std::move(all);
   }
   return shapes;
-}
-
-// True only if no value has both shapes: their types or listed values differ, or those of a required property do.
-bool SchemaReader::disjoint(const Shape& a, const Shape& b) {
-  Shape both = a;
-  both.parts.insert(both.parts.end(), b.parts.begin(), b.parts.end());
-  spend(1 + steps_to_read(both));
-  const unsigned types = both.value_types();
-  if (types != kObject) return types == 0;
-  return std::ranges::any_of(both.required(), [&](const std::string& name) {
-    // Only what the property says directly, or one reference away: following more could lead back here.
-    Shape member;
-    for (Json part : both.property(name)) {
-      if (part.is_object() && part["$ref"].is_string())
-        part = resolve_reference(root_, part["$ref"].string()).value_or(part);
-      if (part.is_object()) member.parts.push_back(part);
-      if (part.kind() == Json::Kind::boolean && !part.boolean()) return true;
-    }
-    spend(steps_to_read(member));
-    return member.value_types() == 0;
-  });
 }
 
 }  // namespace tetrad::grammar

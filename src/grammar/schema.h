@@ -75,11 +75,13 @@ class SchemaReader {
   bool can_write(const Json& value);
   const std::set<std::string>& warnings() const { return warnings_; }
 
+  // These count work, and throw past its limit. A shape's long keywords are read whole at each use.
+  void spend(size_t steps);
+  void spend_on_reading(const Shape& shape);
+
  private:
   std::vector<Shape> shapes_of(const Json& schema, size_t depth);
   std::vector<Shape> combine(const std::vector<Shape>& left, const std::vector<Shape>& right, const Json& place);
-  bool disjoint(const Shape& a, const Shape& b);
-  void spend(size_t steps);
 
   Json root_;
   bool strict_;

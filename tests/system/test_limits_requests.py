@@ -213,8 +213,19 @@ def test_the_most_tools_may_each_have_a_usual_schema(server):
 
 
 def test_a_long_union_of_tagged_objects_is_told_apart(server):
-    branches = [holding({"const": f"kind_{i}"}) | {"required": ["a"]} for i in range(300)]
+    branches = [holding({"const": f"kind_{i}"}) | {"required": ["a"]} for i in range(1024)]
     check_accepted(send(server, *chat(tools=tools(1, parameters={"oneOf": branches}, strict=True))))
+
+
+def test_tagged_objects_may_share_a_long_list(server):
+    def event(kind):
+        members = {"timezone": {"$ref": "#/$defs/zone"}, "type": {"enum": [f"old_{kind}", f"new_{kind}"]}}
+        return {"type": "object", "properties": members, "required": list(members)}
+
+    schema = {"oneOf": [*map(event, range(200))], "$defs": {"zone": {"enum": [f"Europe/{i}" for i in range(600)]}}}
+    check_accepted(send(server, *chat(tools=tools(1, parameters=schema, strict=True))))
+    schema["oneOf"].append(event(7))
+    assert "may overlap" in send(server, *chat(tools=tools(1, parameters=schema, strict=True)), status=400).text
 
 
 def test_a_type_that_is_named_twice_is_shown_once():
