@@ -120,27 +120,28 @@ std::string arguments_text(const Json& arguments) {
 
 void CallIndex::add(const ToolCall& call, size_t place) {
   if (place == 0) {
-    latest_.clear();
     unanswered_.clear();
+    unanswered_by_name_.clear();
     answered_ = 0;
   }
-  by_id_[call.id] = latest_.emplace_back(Call{call.name, place, !call.id.empty()});
-  unanswered_.emplace(call.name, place);
+  by_id_[call.id] = unanswered_[place] = {call.name, place, !call.id.empty()};
+  unanswered_by_name_.emplace(call.name, place);
 }
 
 Message CallIndex::result(std::string content, const Json& id, const std::string& name) {
   const std::string given = id.string_or("");
-  const size_t next = answered_++;
-  Call call = {name, next};
+  Call call = {name, answered_++};
+  const auto named = unanswered_by_name_.lower_bound({name, 0});
   if (!given.empty() && by_id_.contains(given)) {
     call = by_id_.at(given);
-  } else if (const auto named = unanswered_.lower_bound(name); named != unanswered_.end() && named->first == name) {
-    call.place = unanswered_.extract(named).mapped();
-  } else if (name.empty() && next < latest_.size() && (given.empty() || !latest_[next].has_id)) {
-    call.name = latest_[next].name;
+  } else if (named != unanswered_by_name_.end() && named->first == name) {
+    call.place = named->second;
+  } else if (name.empty() && !unanswered_.empty() && (given.empty() || !unanswered_.begin()->second.has_id)) {
+    call = unanswered_.begin()->second;
   } else if (name.empty()) {
     id.reject("the id of a call in an earlier assistant message");
   }
+  if (unanswered_by_name_.erase({call.name, call.place}) > 0) unanswered_.erase(call.place);
   return {.role = Role::tool, .content = std::move(content), .tool_name = call.name, .call_index = call.place};
 }
 

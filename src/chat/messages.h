@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "chat/conversation.h"
 
@@ -40,8 +41,8 @@ class CallIndex {
     bool has_id = false;
   };
   std::map<std::string, Call> by_id_;
-  std::vector<Call> latest_;
-  std::multimap<std::string, size_t> unanswered_;  // the places of the latest calls, by name
+  std::map<size_t, Call> unanswered_;  // of the latest turn, by place
+  std::set<std::pair<std::string, size_t>> unanswered_by_name_;
   size_t answered_ = 0;
 };
 

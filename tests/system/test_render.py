@@ -297,6 +297,18 @@ def test_any_schema_is_shown():
     assert '- size (Any) [选填]: Schema: {"enum": [1, 2], "default": 1}\n' in render("seed-oss", request)
 
 
+@pytest.mark.parametrize("last", [{"name": "weather"}, {}], ids=["by name", "by order"])
+@pytest.mark.parametrize("ids", ["ab", "ba", "ac", "cb"])
+def test_a_result_without_an_id_answers_the_call_that_is_left(ids, last):
+    calls = {"role": "assistant", "tool_calls": [call("weather", {}, name) for name in "abc"]}
+    (left,) = set("abc") - set(ids)
+    results = [*(result(name, name) for name in ids), {"role": "tool", "content": left} | last]
+    in_order = [result(name, name) for name in "abc"]
+    assert render("chatml", {"messages": [user("Hi"), calls, *results]}) == render(
+        "chatml", {"messages": [user("Hi"), calls, *in_order]}
+    )
+
+
 def test_seed_oss_gets_json_values_ordered_results_and_closed_turns():
     calls = {
         "role": "assistant",
