@@ -148,7 +148,8 @@ static std::optional<std::string> without_lone_surrogates(std::string_view text)
 
 Json Json::parse(std::string_view text, std::string origin) {
   if (contains(text, kZeroByte))
-    fail("{} is not valid UTF-8 JSON (it has a zero byte); correct it or get a fresh copy", origin);
+    fail("{} is not valid UTF-8 JSON (it has a zero byte, as UTF-16 does); save it as UTF-8, or get a fresh copy",
+         origin);
   auto document = std::make_shared<Document>(std::move(origin));
   const std::optional<std::string> mended = without_lone_surrogates(text);
   nlohmann::json::sax_parse(mended ? *mended : text, document.get());

@@ -49,9 +49,15 @@ void add_file(const fs::path& path, TensorTable& table) {
   uint64_t data_bytes = 0;
   for (const auto& [begin, end] : ranges) {
     if (begin < data_bytes) fail("{} is damaged: two tensors overlap; download it again", path.string());
+    if (begin > data_bytes) fail("{} is damaged: it has a gap between tensors; download it again", path.string());
     data_bytes = end;
   }
   if (data_start + data_bytes > file->size_bytes()) fail_truncated(*file, data_start + data_bytes);
+  // A download that was resumed at the wrong place has every later tensor shifted.
+  if (data_start + data_bytes < file->size_bytes()) {
+    fail("{} is damaged: it has {} bytes, but its header describes {}; download it again", path.string(),
+         file->size_bytes(), data_start + data_bytes);
+  }
 }
 
 }  // namespace

@@ -79,19 +79,32 @@ class CommandLine {
       }
     } catch (const CLI::Success& request) {
       return app_.exit(request);
+    } catch (const CLI::ExtrasError&) {
+      return wrong_usage(extra_words());
     } catch (const CLI::ParseError& error) {
-      const std::string command =
-          app_.get_subcommands().empty() ? "" : app_.get_subcommands().front()->get_name() + " ";
-      const bool unquoted =
-          run_.prompt && dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr && !contains(error.what(), "--");
-      log(LogLevel::error, "{}; {}see `tetrad {}--help`", error.what(), unquoted ? "put the prompt in quotes, or " : "",
-          command);
-      return kWrongUsage;
+      return wrong_usage(error.what());
     }
     return 0;
   }
 
  private:
+  int wrong_usage(const std::string& fault) const {
+    const std::string command = app_.get_subcommands().empty() ? "" : app_.get_subcommands().front()->get_name() + " ";
+    log(LogLevel::error, "{}; see `tetrad {}--help`", fault, command);
+    return kWrongUsage;
+  }
+
+  // CLI11's own message lists them backwards, with a mistyped flag's value among them.
+  std::string extra_words() const {
+    std::vector<std::string> words = app_.remaining(true);
+    std::erase(words, "--");
+    const auto flag = std::ranges::find_if(words, [](const std::string& word) { return word.starts_with('-'); });
+    if (app_.get_subcommands().empty() && flag != words.begin()) return quote(words.front()) + " is not a command";
+    if (flag != words.end()) return quote(*flag) + " is not a known flag";
+    return fmt::format("{} is not expected{}", quote(fmt::format("{}", fmt::join(words, " "))),
+                       run_.prompt ? "; put the prompt in quotes" : "");
+  }
+
   static void add_verbose(CLI::App& command) {
     command.add_flag_callback(
         "-v,--verbose", [] { set_log_level(LogLevel::debug); },

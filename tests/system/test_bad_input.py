@@ -11,6 +11,7 @@ import subprocess
 import checkpoints
 import numpy as np
 import pytest
+import safetensors
 from command import BINARY, logits, public_data, refusal, tetrad
 
 SHARD = "model-00001-of-00001.safetensors"
@@ -180,8 +181,41 @@ def test_the_chunk_that_a_refusal_offers_does_fit(tmp_path):
     tetrad("run", folder, "Hi", "--max-tokens", 2, "--memory", "200M", "--prefill-chunk", offer)
 
 
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("rnu model Hi", '"rnu" is not a command; see `tetrad --help`'),
+        ("--verison", '"--verison" is not a known flag; see `tetrad --help`'),
+        ("run model Hi --max-token 3", '"--max-token" is not a known flag; see `tetrad run --help`'),
+        ("run model Hi -n 3", '"-n" is not a known flag; see `tetrad run --help`'),
+        ("run model Why is that", '"is that" is not expected; put the prompt in quotes; see `tetrad run --help`'),
+        ("list all", '"all" is not expected; see `tetrad list --help`'),
+    ],
+)
+def test_a_mistyped_command_line(words, message):
+    assert refusal(*words.split(), status=2).strip().endswith(message)
+
+
+def test_a_safetensors_file_that_its_tensors_do_not_fill(folder):
+    path = next(folder.glob("*.safetensors"))
+    whole = path.read_bytes()
+    size = int.from_bytes(whole[:8], "little")
+    header = json.loads(whole[8 : 8 + size])
+    del header[next(name for name, entry in header.items() if entry.get("data_offsets", [1])[0] == 0)]
+    with_gap = whole[:8] + json.dumps(header, separators=(",", ":")).encode().ljust(size) + whole[8 + size :]
+    for content, words in ((whole[:-4096] + whole[-8192:], "but its header describes"), (with_gap, "a gap")):
+        with pytest.raises(safetensors.SafetensorError):
+            safetensors.deserialize(content)
+        path.write_bytes(content)
+        assert words in run_refusal(folder)
+
+
+def test_json_as_powershell_writes_it(folder, tmp_path):
+    (tmp_path / "tools.json").write_text("[]", encoding="utf-16")
+    assert "save it as UTF-8" in run_refusal(folder, "--tools", tmp_path / "tools.json")
+
+
 def test_mistakes_that_would_pass_in_silence(folder, tmp_path):
-    assert "in quotes" in refusal("run", folder, "Why", "is", "that", status=2)
     (tmp_path / "report.txt").write_text("The secret is 7.")
     with (tmp_path / "report.txt").open() as report:
         piped = subprocess.run(
