@@ -153,6 +153,11 @@ def test_a_server_that_keeps_failing_costs_nothing_that_has_arrived(hub, folder)
     assert ranges_asked(hub) == [None] + ["bytes=50000-"] * 4
 
 
+def test_a_login_page_in_place_of_the_listing_is_named(hub):
+    hub.statuses = [(200, {}, b"\n<!DOCTYPE html>")] * 4
+    assert "a login page" in failed_pull()
+
+
 def test_a_login_page_does_not_replace_what_has_arrived(hub, folder):
     hub.faults = [answer(200, {}, b"<html>"), cut_after(50_000), *[answer(200, {}, b"<html>" * 10_000)] * 3]
     assert "a login page" in failed_pull()
@@ -177,6 +182,15 @@ def test_a_stalled_transfer_is_taken_up_again(hub, folder):
     tetrad("pull", REPOSITORY, env={"HF_HUB_DOWNLOAD_TIMEOUT": "1"}, timeout=100)
     assert ranges_asked(hub) == [None, "bytes=1000-", "bytes=1000-"]
     assert contents(pull()) == contents(folder)
+
+
+@pytest.mark.heavy
+def test_a_host_that_never_finishes_connecting_is_given_up():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        env = {"HF_ENDPOINT": f"https://127.0.0.1:{silent.getsockname()[1]}", "HF_HUB_OFFLINE": "0", "no_proxy": "*"}
+        start = time.monotonic()
+        assert "check the network" in refusal("pull", REPOSITORY, env=env | {"HF_HUB_DOWNLOAD_TIMEOUT": "3600"})
+        assert time.monotonic() - start >= 10
 
 
 def test_a_host_that_is_briefly_out_of_reach_is_tried_again(hub, folder):
@@ -343,6 +357,9 @@ def test_refusals(hub):
     assert "no name on the Hub" in refusal("pull", "../../etc")
     hub.statuses = [(403, {"X-Error-Code": "GatedRepo"})]
     assert "HF_TOKEN" in refusal("pull", REPOSITORY)
+    hub.statuses = [(403, {"X-Error-Code": "GatedRepo"})]
+    withheld = {"HF_TOKEN": "hf_good", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+    assert "unset HF_HUB_DISABLE_IMPLICIT_TOKEN" in refusal("pull", REPOSITORY, env=withheld)
     hub.statuses = [(402, {"X-Error-Code": "EgressLimitReached"})]
     assert "allowance of downloads" in refusal("pull", REPOSITORY)
     hub.statuses = [(401,)]

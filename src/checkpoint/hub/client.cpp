@@ -19,6 +19,11 @@ constexpr const char* kOtherWay = "download the model another way and give its f
 constexpr int kMaxAttempts = 4;
 constexpr int64_t kMaxWaitSeconds = 310;  // the Hub counts requests in windows of five minutes
 
+TransientError something_else(const std::string& what) {
+  return {fmt::format("something other than {} arrived", what),
+          "check for a proxy or a login page in the way, and try again"};
+}
+
 // A SHA-1 or a SHA-256.
 bool is_hash(std::string_view text) {
   return (text.size() == 40 || text.size() == 64) &&
@@ -102,6 +107,7 @@ Json RemoteRepository::listing(const std::string& revision) const {
   with_retries([&](bool&) {
     body.clear();
     check(send({.url = url, .token = token_, .answered_before = !commit_.empty()}, on_body), name_);
+    if (trim(body).starts_with('<')) throw something_else("the list of the files of " + name_);
   });
   return Json::parse(body, url);
 }
@@ -116,23 +122,25 @@ void RemoteRepository::check(const HttpResponse& response, const std::string& wh
   const long status = response.status;
   const std::string code = response.header("x-error-code");
   if (status / 100 == 2) return;
+  const char* send_token =
+      is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN" : "set HF_TOKEN";
   if (code == "EgressLimitReached")
     fail("{} refused {}: your account has used up its allowance of downloads; try again once it is renewed", endpoint_,
          what);
   if (status == 408 || status == 429 || status >= 500) {
     const int64_t seconds = asked_wait_seconds(response);
     std::string fix = seconds > 0 ? fmt::format("try again in {} s", seconds) : "try again later";
-    if (status == 429 && !token_) fix += ", or set HF_TOKEN for a higher rate limit";
+    if (status == 429 && !token_) fix += fmt::format(", or {} for a higher rate limit", send_token);
     throw TransientError(fmt::format("{} answered HTTP {} for {}", endpoint_, status, what), fix, seconds);
   }
-  if (code == "GatedRepo") fail("{} is gated; accept its terms at {}/{} and set HF_TOKEN", name_, endpoint_, name_);
+  if (code == "GatedRepo") fail("{} is gated; accept its terms at {}/{} and {}", name_, endpoint_, name_, send_token);
   if (status == 401 && token_) {
     fail("{} refused the access token for {} (HTTP 401); check the name, and renew HF_TOKEN or run `hf auth login`",
          endpoint_, what);
   }
   if (status == 404 || status == 401) {
-    fail("{} was not found at {} (HTTP {}); check the name, and set HF_TOKEN if it is private", what, endpoint_,
-         status);
+    fail("{} was not found at {} (HTTP {}); check the name, and {} if it is private", what, endpoint_, status,
+         send_token);
   }
   fail("{} refused {} (HTTP {}); check your access, or {}", endpoint_, what, status, kOtherWay);
 }
@@ -199,10 +207,7 @@ void RemoteRepository::get(const RemoteFile& file, uint64_t first_byte, std::opt
     const auto on_body = [&](const HttpResponse& response, std::string_view piece) {
       if (!to_skip) {
         const std::optional<uint64_t> start = start_of_body(response, file);
-        if (!start || *start > next) {
-          throw TransientError(fmt::format("something other than {} arrived", what),
-                               "check for a proxy or a login page in the way, and try again");
-        }
+        if (!start || *start > next) throw something_else(what);
         to_skip = next - *start;
       }
       const uint64_t skipped = std::min<uint64_t>(*to_skip, piece.size());
