@@ -97,7 +97,7 @@ void MaskMaker::walk(const TokenTrie& trie, const TokenTrie::Node& node, State& 
   for (const TokenTrie::Node& child : trie.children_of(node)) {
     if (!state.live[child.byte]) continue;
     if (child.token >= 0) allow(mask, child.token);
-    if (child.children > 0 && edges_walked_ < kMaxEdges) walk(trie, child, follow(state, child.byte), mask);
+    if (child.children > 0 && edges_walked_ <= kMaxEdges) walk(trie, child, follow(state, child.byte), mask);
   }
 }
 

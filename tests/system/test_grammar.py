@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 import schemas
 import vocabularies
-from command import BINARY
+from command import BINARY, address_space
 from llguidance import LLMatcher, LLTokenizer
 
 TOKENIZER = vocabularies.trained("gpt-4o")
@@ -21,13 +21,13 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vocabulary")
     (folder / "tokenizer.json").write_text(TOKENIZER.to_str(), encoding="utf-8")
 
-    def run_jobs(jobs):
+    def run_jobs(jobs, **options):
         def encoded(job):
             return job | {"documents": [TOKENIZER.encode(text).ids for text in job.get("documents", [])]}
 
         lines = "".join(json.dumps(encoded(job)) + "\n" for job in jobs).encode()
         output = subprocess.run(
-            [BINARY + "_masks", folder], input=lines, capture_output=True, check=True, timeout=900
+            [BINARY + "_masks", folder], input=lines, capture_output=True, check=True, timeout=900, **options
         ).stdout
         return [json.loads(line) for line in output.splitlines()]
 
@@ -221,6 +221,22 @@ def test_a_recursive_union_keeps_all_its_branches_at_any_depth(run):
     assert run([{"schema": {"type": "object", "anyOf": branches}, "documents": documents}])[0]["accepted"] == [
         True
     ] * 4 + [False]
+
+
+def test_a_number_has_at_most_300_whole_digits(run):
+    documents = [sign + "9" * digits for digits in (300, 301) for sign in ("", "-")]
+    for result in run([{"schema": {"type": name}, "documents": documents} for name in ("integer", "number")]):
+        assert result["accepted"] == [True, True, False, False]
+
+
+@pytest.mark.heavy
+@pytest.mark.linux
+def test_an_automaton_that_outgrows_its_limit_is_made_again(run):
+    """Each of these bytes has a state of 2 KiB, which would be twice the cap in all."""
+    text = " the quick" * 30_000
+    documents = [json.dumps(text), json.dumps(text + " the")]
+    [result] = run([{"schema": {"const": text}, "documents": documents}], **address_space(300 << 20))
+    assert result["accepted"] == [True, False]
 
 
 def test_white_space_is_bounded(run):

@@ -44,6 +44,38 @@ def test_the_biases_of_all_a_requests_answers(tmp_path):
         assert "the limit is 1048576" in server.chat(n=128, logit_bias=dict.fromkeys(range(8193), 1), status=400).text
 
 
+def test_the_bodies_of_all_requests(model):
+    def body(size):
+        return json.dumps({"prompt": "a", "max_tokens": 1}).encode().ljust(size)
+
+    def hold(*sizes):
+        held.extend(server.send("/v1/completions", body(size)) for size in sizes)
+        gauges = ("vllm:num_requests_waiting", "vllm:num_requests_running")
+        wait_for(lambda: sum(map(server.metric, gauges)) == len(held))
+
+    held = []
+    with ScriptedServer(model, "--context", 1024, **address_space(2560 * MIB)) as server:
+        hold(*[32 * MIB] * 7, 31 * MIB)
+        assert server.request("/v1/completions", body(MIB + 1), status=503).headers["Retry-After"]
+        hold(MIB)
+        server.request("/v1/completions", body(64 * KIB + 1), status=503)
+        hold(64 * KIB)
+        server.say(*"b" * len(held))
+        for connection in held:
+            server.receive(connection)
+
+
+def test_stored_responses(server):
+    def store(size):
+        return server.request("/v1/responses", {"input": "Hi", "metadata": {"notes": "a" * size}}).json["id"]
+
+    first, second, third, *_ = [store(16 * MIB - 4 * KIB) for _ in range(16)]
+    server.request(f"/v1/responses/{first}")
+    store(64 * KIB)
+    for name, status in ((first, 200), (second, 404), (third, 200)):
+        server.request(f"/v1/responses/{name}", status=status)
+
+
 def test_the_json_values_of_all_requests(model):
     def body(values):
         return {"prompt": "a", "max_tokens": 1, "x": [0] * (values - 4)}
