@@ -13,17 +13,20 @@ cmake --install "$build" --prefix "$top" --strip >/dev/null
 mkdir -p "$bundled" "$top/licences" dist
 mv "$top/bin/tetrad" "$bundled"
 cp tools/dist-launcher.sh "$top/bin/tetrad"
-cp -r README.md LICENSE docs "$top"
+cp -r README.md LICENSE docs examples deploy "$top"
+find "$top" -name __pycache__ -prune -exec rm -r {} +
 
 # A GPU's driver may need a newer C++ library than this machine's, so that stays the system's too.
 libraries=$(ldd "$build/tetrad" | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|pthread|rt|resolv|gcc_s|stdc\+\+)\.so/ { print $3 }')
 cp -L $libraries "$bundled"
 # These four have no library of their own.
-packages="ca-certificates libboost-dev libcli11-dev nlohmann-json3-dev"
+packages="ca-certificates $(dpkg-query -S /usr/include/boost/version.hpp | cut -d: -f1) libcli11-dev nlohmann-json3-dev"
 for library in $libraries; do
   packages="$packages $(dpkg-query -S "*/$(basename "$(readlink -f "$library")")" | head -1 | cut -d: -f1)"
 done
 for package in $packages; do cp -L "/usr/share/doc/$package/copyright" "$top/licences/$package"; done
+# Those files refer to these for the licences' full texts.
+cp -rL /usr/share/common-licenses "$top/licences"
 dpkg-query -W -f '${Package} ${Version}, from the source package ${source:Package}\n' $packages >"$top/licences/VERSIONS"
 if grep -qx TETRAD_WEBGPU:BOOL=ON "$build/CMakeCache.txt"; then
   cp "$(sed -n 's/^TETRAD_WGPU:PATH=//p' "$build/CMakeCache.txt")/libwgpu_native.so" "$bundled"

@@ -1,6 +1,7 @@
 """The archive that `make dist` writes."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -28,6 +29,16 @@ def test_it_needs_only_the_c_and_cpp_libraries_and_names_no_folder_of_this_machi
         assert any("libcurl" in path for path in needed)
         assert [path for path in needed if str(top) not in path and not Path(path).name.startswith(SYSTEMS)] == []
         assert os.fsencode(Path.home() / ".cache") not in binary.read_bytes()
+
+
+def test_its_manual_and_licences_refer_to_files_that_it_has(top):
+    links = [(page, link) for page in top.rglob("*.md") for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
+    assert len(links) > 100
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
+    texts = "".join(path.read_text(errors="replace") for path in (top / "licences").iterdir() if path.is_file())
+    named = set(re.findall(r"common-licenses/([\w.-]*\w)", texts))
+    assert "LGPL-2.1" in named
+    assert named <= {path.name for path in (top / "licences/common-licenses").iterdir()}
 
 
 def test_it_answers_through_a_link(top, tmp_path):
