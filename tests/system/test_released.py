@@ -4,6 +4,7 @@ A line or a sample there may be added, but never changed or removed.
 """
 
 import dataclasses
+import importlib
 import inspect
 import json
 import re
@@ -82,11 +83,32 @@ def python_api():
                 yield from parameters_of(f"{name}.{member}", thing)
 
 
+def ray():
+    """Each flag of `tetrad-ray`, and each argument of the application that a config file imports."""
+    usage = importlib.import_module("tetrad.ray.__main__")._parser().format_help()
+    yield from (
+        f"tetrad-ray {flag}{' VALUE' * bool(value)}"
+        for flag, value in re.findall(r"^  (--\S+)( \w)?", usage, re.MULTILINE)
+    )
+    yield from re.findall(r"^scripts\.[\w-]+", (ROOT / "pyproject.toml").read_text(), re.MULTILINE)
+    yield from re.findall(r"import_path: .*", (ROOT / "deploy/ray/serve.yaml").read_text())
+    for name, field in importlib.import_module("tetrad.ray.settings").Settings.model_fields.items():
+        yield f"argument {name}" + (" REQUIRED" if field.is_required() else f" = {field.default!r}")
+
+
+def variables():
+    """Those that stand for no flag."""
+    for path in (*(ROOT / "src").rglob("*.cpp"), *(ROOT / "deploy").rglob("*.py")):
+        yield from re.findall(
+            r'\b(?:environment|path_from|getenv|is_switched_on|switch_off|get)\("((?:TETRAD|HF)_\w+)"', path.read_text()
+        )
+
+
 def public(surface):
     return {line for line in surface() if not re.search(r"[. ]_[a-z]", line)}
 
 
-@pytest.mark.parametrize("surface", [commands, c_api, python_api])
+@pytest.mark.parametrize("surface", [commands, c_api, python_api, ray, variables])
 def test_the_surface_is_the_pinned_one(surface):
     found, promised = public(surface), pinned(surface.__name__)
     assert not promised - found, "users' programs rely on these"
