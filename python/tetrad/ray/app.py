@@ -18,6 +18,10 @@ TARGET_LOAD = 0.75
 
 def build(settings: Settings) -> serve.Application:
     """Ray makes `settings` from the `args` of a config file, whose `deployments` can change any option set here."""
+    return application(settings)
+
+
+def application(settings: Settings, **replica_options: Any) -> serve.Application:
     size: dict[str, Any] = {"num_replicas": settings.replicas}
     if settings.max_replicas is not None:
         limits = {"min_replicas": settings.replicas, "max_replicas": settings.max_replicas}
@@ -30,11 +34,11 @@ def build(settings: Settings) -> serve.Application:
             "request_router_class": "tetrad.ray.router:AffinityRouter",
             "request_router_kwargs": {"parallel": settings.parallel},
         },
-        max_constructor_retry_count=3,
         health_check_period_s=5,
         graceful_shutdown_timeout_s=DRAIN_SECONDS,
         logging_config={"enable_access_log": False},  # the server writes its own
         **size,
+        **replica_options,
     )
     gateway = serve.deployment(
         Gateway,

@@ -9,7 +9,7 @@ import time
 import ray
 from ray import serve
 
-from .app import build
+from .app import application
 from .process import StartError
 from .settings import Settings
 
@@ -18,6 +18,8 @@ NAME = "tetrad"
 OBJECT_STORE_BYTES = 512 << 20
 # Of what Ray finds free. The rest is for Ray's own processes.
 MEMORY_SHARE = 0.8
+# Of all the replicas together. Someone is waiting to hear why they do not start.
+START_ATTEMPTS = 3
 
 
 def _start_ray(cpus: int) -> None:
@@ -57,7 +59,7 @@ def _fit(settings: Settings, replicas: int) -> Settings:
 def _deploy(settings: Settings, host: str, port: int) -> None:
     serve.start(http_options={"host": host, "port": port})
     try:
-        serve.run(build(settings), name=NAME)
+        serve.run(application(settings, max_constructor_retry_count=START_ATTEMPTS), name=NAME)
     except RuntimeError as error:
         # Ray gives a replica's exception only as the text of its traceback.
         parts = [part for status in serve.status().applications.values() for part in status.deployments.values()]
