@@ -23,11 +23,11 @@ bool is_one_of_several() {
 void warn_of_one_core(const EngineOptions& options) {
   const size_t allowed = allowed_cpus().size();
   const auto online = static_cast<size_t>(sysconf(_SC_NPROCESSORS_ONLN));
-  if (!environment("OMPI_MCA_orte_bound_at_launch") || is_gpu(options.device) || default_threads() > 1 ||
+  if (!environment("OMPI_COMM_WORLD_SIZE") || is_gpu(options.device) || default_threads() > 1 ||
       (2 * allowed * options.seat.host_ranks > online && options.threads.value_or(1) <= allowed))
     return;
   log_line(LogLevel::warning,
-           "mpirun has bound each rank to one core; pass it `--bind-to none`, or `--map-by numa --bind-to numa`");
+           "each rank is bound to one core; pass mpirun `--bind-to none`, or `--map-by numa --bind-to numa`");
 }
 
 }  // namespace

@@ -39,6 +39,13 @@ def test_a_flag_past_its_limit_is_wrong_usage(flag):
     assert flag.partition("=")[0] in tetrad("run", "model.gguf", flag, status=2).stderr
 
 
+@pytest.mark.linux
+def test_ranks_that_are_bound_to_one_core_say_so():
+    one_core = [*mpirun(2), "taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    log = tetrad("run", model("gpt-oss"), *HI, *flags(2, 1), "--threads", 2, launcher=one_core).stderr
+    assert "bound to one core; pass mpirun `--bind-to none`" in log
+
+
 def with_second_rank(path, second_path, *second_flags):
     """mpirun takes a command line for each rank, with a colon between."""
     second = (":", "-n", 1, BINARY, "run", second_path, *HI, *second_flags)
