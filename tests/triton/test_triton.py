@@ -5,13 +5,17 @@ import json
 import os
 import queue
 import re
+import runpy
+import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import package  # noqa: F401
 import pytest
 import tritonclient.grpc as grpc
 from serving import HI, TIDES, TOOL, Endpoint, Server, wait_for
@@ -200,6 +204,23 @@ def test_a_request_past_the_most_that_may_be_open_is_refused(model):
         for _ in range(1025):
             stream.send(ENDLESS | {"stream": False})
         assert "1024 requests are open already" in stream.next().message()
+
+
+def test_a_model_that_has_failed_is_not_ready(model, tmp_path, monkeypatch):
+    """This Triton does not ask, so the test stands in for a later one."""
+    source = ROOT / "deploy/triton/models/tetrad/1"
+    monkeypatch.syspath_prepend(source)
+    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", mock.Mock())
+    folder = shutil.copytree(model, tmp_path / "model")
+    served = runpy.run_path(source / "model.py")["TritonPythonModel"]()
+    served.initialize({"model_config": json.dumps({"parameters": {"model": {"string_value": str(folder)}}})})
+    sender = mock.Mock(is_cancelled=lambda: False)
+    served.answer({"text_input": "Hi", "temperature": -1}, sender)
+    assert served.is_ready()
+    os.truncate(next(folder.glob("*.safetensors")), 0)
+    served.answer({"text_input": "Hi"}, sender)
+    assert not served.is_ready()
+    served.finalize()
 
 
 def test_a_model_that_does_not_load_ends_triton_with_the_cause(tmp_path):

@@ -79,6 +79,10 @@ class TritonPythonModel:
         except (json.JSONDecodeError, TypeError) as error:
             raise triton.TritonModelException(f"the options must be a JSON object, but are {options!r}") from error
         self.workers: list[threading.Thread] = []
+        self.has_failed = False
+
+    def is_ready(self) -> bool:
+        return not self.has_failed
 
     def execute(self, requests: list[Any]) -> None:
         self.workers = [worker for worker in self.workers if worker.is_alive()]
@@ -97,6 +101,8 @@ class TritonPythonModel:
         try:
             last = self.generate(tetrad_fields.read(fields), sender)
         except Exception as error:
+            if isinstance(error, tetrad.DeviceError):
+                self.has_failed = True
             last = failure(str(error), code_of(error))
         sender.send(last, triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
