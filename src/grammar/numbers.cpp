@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <limits>
 #include <optional>
 #include <string>
 
@@ -90,6 +91,7 @@ class DigitRange {
 Term magnitudes(Terms& terms, ExactNumber low, ExactNumber high, bool fractions) {
   if (low > high || std::isinf(low.nearest())) return kNever;
   const Decimal least = to_decimal(low);
+  if (least.whole.size() > kMaxWholeDigits) high = std::min<ExactNumber>(high, std::numeric_limits<double>::max());
   const std::optional<Decimal> most = std::isinf(high.nearest()) ? std::nullopt : std::optional(to_decimal(high));
   const std::string least_digits = least.whole + least.fraction;
   const size_t shortest = least.whole.size();

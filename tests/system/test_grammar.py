@@ -1,6 +1,7 @@
 """Token masks against the jsonschema package and llguidance."""
 
 import json
+import math
 import random
 import re
 import subprocess
@@ -169,6 +170,16 @@ def test_bounds_that_no_double_holds_are_exact(run, edge):
     results = run([{"schema": schema, "documents": documents, "strict": True} for schema in schemas])
     for schema, result in zip(schemas, results, strict=True):
         assert result["accepted"] == [is_valid(schema, text) for text in documents], schema
+
+
+@pytest.mark.parametrize("kind", ["integer", "number"])
+def test_a_huge_bound_lets_no_number_overflow_a_double(run, kind):
+    documents = [sign + str(digits * 10**307) for sign in ("", "-") for digits in (9, 17, 18, 99)]
+    rules = [{"minimum": 1e308}, {"exclusiveMinimum": 1e308}, {"maximum": -1e308}, {"exclusiveMaximum": -1e308}]
+    schemas = [{"type": kind} | rule for rule in rules]
+    results = run([{"schema": schema, "documents": documents, "strict": True} for schema in schemas])
+    for schema, result in zip(schemas, results, strict=True):
+        assert result["accepted"] == [is_valid(schema, text) and math.isfinite(float(text)) for text in documents]
 
 
 def test_listed_values_are_told_apart_and_divided_exactly(run):
