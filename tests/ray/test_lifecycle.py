@@ -174,6 +174,24 @@ def test_bad_settings_are_refused_before_ray_starts(model):
         assert "choose another --port" in refusal(model, "--port", taken.getsockname()[1])
 
 
+def test_the_port_is_held_while_ray_starts(model):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    with ray_environment() as env:
+        command = [RAY_BIN / "tetrad-ray", model, f"--port={address[1]}"]
+        trial = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True)
+        try:
+            wait_for(lambda: len(HERE.processes()) > 1)
+            with socket.socket() as other, pytest.raises(OSError, match="in use"):
+                other.bind(address)
+            # A server that names the port can still take it.
+            with socket.create_server(address):
+                message = trial.communicate(timeout=PATIENCE)[1].splitlines()[-1]
+            assert re.fullmatch("error: Ray's proxy did not start .*Failed to bind.* another --port or --host", message)
+        finally:
+            HERE.kill_processes()
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

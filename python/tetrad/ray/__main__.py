@@ -47,11 +47,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _claim(host: str, port: int) -> tuple[str, int]:
-    """The address to listen on. Ray would share a port that is taken by another Ray, and say nothing."""
+def _claim(holder: socket.socket, host: str, port: int) -> tuple[str, int]:
+    """The address to listen on. Ray would share a port that is taken by another Ray, and say nothing.
+
+    While the holder is open, the system hands the port to no one who asks for any free one, as Ray's processes do.
+    It never listens, so Ray's proxy can bind beside it.
+    """
     try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            return probe.getsockname()[0], probe.getsockname()[1]
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((host, port))
+        return holder.getsockname()[0], holder.getsockname()[1]
     except (OSError, OverflowError, TypeError) as error:  # the last for a name that IDNA cannot spell
         raise StartError(f"cannot listen on {host!r} port {port} ({error}); choose another --port or --host") from None
 
@@ -87,7 +92,8 @@ def main() -> None:
     if args.api_key:
         os.environ["TETRAD_API_KEY"] = ",".join(args.api_key)
     try:
-        host, port = _claim(args.host, args.port)
+        holder = socket.socket(socket.AF_INET6 if ":" in args.host else socket.AF_INET)
+        host, port = _claim(holder, args.host, args.port)
         settings.no_auth |= ipaddress.ip_address(host).is_loopback
         if not settings.no_auth and not os.environ.get("TETRAD_API_KEY"):
             raise StartError(

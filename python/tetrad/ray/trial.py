@@ -57,7 +57,11 @@ def _fit(settings: Settings, replicas: int) -> Settings:
 
 
 def _deploy(settings: Settings, host: str, port: int) -> None:
-    serve.start(http_options={"host": host, "port": port})
+    try:
+        serve.start(http_options={"host": host, "port": port})
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise StartError(f"Ray's proxy did not start ({cause}); choose another --port or --host") from None
     try:
         serve.run(application(settings, max_constructor_retry_count=START_ATTEMPTS), name=NAME)
     except RuntimeError as error:
