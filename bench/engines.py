@@ -7,6 +7,7 @@ import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,15 +31,19 @@ class Result:
     limits: dict[str, float] = field(default_factory=dict)  # the rates that the hardware would allow
 
 
-def run(command: list[str], stderr: int = subprocess.DEVNULL) -> tuple[str, int]:
+def run(command: list[str], with_log: bool = False) -> tuple[str, int]:
     """The command's output, and its peak resident memory in bytes."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
+    with tempfile.TemporaryFile("w+", errors="replace") as errors:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, errors="replace") as process:
+            assert process.stdout is not None
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        errors.seek(0)
+        log = errors.read()
     if status != 0:
-        raise SystemExit(f"this failed with the status {os.waitstatus_to_exitcode(status)}: {shlex.join(command)}")
-    return output.decode(errors="replace"), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        code = os.waitstatus_to_exitcode(status)
+        raise SystemExit(f"{log[-2000:]}this failed with the status {code}: {shlex.join(command)[:500]}")
+    return log + output if with_log else output, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def run_json(command: list[str]) -> tuple[Any, int]:
@@ -63,7 +68,7 @@ def run_peer(command: str, work: Work) -> Result:
     base = [*shlex.split(command), "-m", str(work.model), "-t", str(work.threads)]
     if "sweep" in Path(base[0]).name:
         sizes = ["-c", str(work.depth + work.prompt), "-ub", str(work.prompt), "-n", str(work.generate)]
-        output, peak = run([*base, *sizes], stderr=subprocess.STDOUT)
+        output, peak = run([*base, *sizes], with_log=True)
         # The columns are PP, TG, N_KV, T_PP, S_PP, T_TG and S_TG.
         rows = [re.findall(r"[\d.]+", line) for line in output.splitlines() if re.match(r"\|\s*\d", line)]
         row = next(row for row in rows if int(row[2]) == work.depth)

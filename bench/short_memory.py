@@ -45,6 +45,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     work = Work(args.model, args.threads, args.prompt, args.generate, 0)
+    plan, _ = run_json([args.tetrad, "plan", str(args.model), "--memory", args.memory, "--json"])
+    cap_bytes = 1.05 * plan["available_bytes"]  # libraries that are in the page cache already escape it
 
     results: dict[str, list[Result]] = {}
     for round_number in range(1, args.rounds + 1):
@@ -52,6 +54,10 @@ def main() -> None:
             drop_from_page_cache(args.model)
             before = bytes_from_disk()
             result = run_peer(command, work) if command else run_streaming(args.tetrad, work, args.memory)
+            if result.peak_bytes > cap_bytes:
+                raise SystemExit(
+                    f"{name} took {result.peak_bytes / 2**30:.1f} GiB; run this under a cap, as --help says"
+                )
             results.setdefault(name, []).append(result)
             print(
                 f"round {round_number}: {name} {result.rates['prefill']:.2f} and {result.rates['decode']:.2f} tok/s, "
